@@ -1,0 +1,222 @@
+//! Image archives in the form of `docker save`, which Docker and containerd both load.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek, Write},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::bufread::MultiGzDecoder;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// A tar file being written, with fixed owners and times so that equal content has an equal digest.
+pub struct Layer(tar::Builder<File>);
+
+impl Layer {
+    /// Starts an empty one in an unnamed file in `scratch`.
+    pub fn new(scratch: &Path) -> Result<Layer> {
+        Ok(Layer(tar::Builder::new(tempfile::tempfile_in(scratch)?)))
+    }
+
+    pub fn file(&mut self, path: &str, mode: u32, content: &[u8]) -> Result<()> {
+        Ok(append(&mut self.0, path, mode, content.len() as u64, content)?)
+    }
+
+    /// Adds an executable from this machine.
+    pub fn program(&mut self, path: &str, source: &Path) -> Result<()> {
+        let file = File::open(source).with_context(|| format!("opening {}", source.display()))?;
+        Ok(append(&mut self.0, path, 0o755, file.metadata()?.len(), file)?)
+    }
+
+    pub fn symlink(&mut self, path: &str, target: &str) -> Result<()> {
+        Ok(self.0.append_link(&mut header(tar::EntryType::Symlink, 0o777, 0), path, target)?)
+    }
+
+    /// Copies in the entries of another tar file whose paths, without a leading `./`, `keep` accepts.
+    pub fn extend(&mut self, source: &Path, keep: impl Fn(&Path) -> bool) -> Result<()> {
+        for entry in tar::Archive::new(BufReader::new(File::open(source)?)).entries()? {
+            let mut entry = entry?;
+            let full = entry.path()?.into_owned();
+            let path = full.strip_prefix(".").unwrap_or(&full);
+            if path.as_os_str().is_empty() || !keep(path) {
+                continue;
+            }
+            let mut header = entry.header().clone();
+            match entry.link_name()?.map(|target| target.into_owned()) {
+                Some(target) => self.0.append_link(&mut header, path, target)?,
+                None => self.0.append_data(&mut header, path, &mut entry)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The finished tar file, ready to be read from its start.
+    pub fn finish(self) -> Result<File> {
+        let mut file = self.0.into_inner()?;
+        file.rewind()?;
+        Ok(file)
+    }
+}
+
+/// Writes images of one layer each.
+pub struct Writer<W: Write> {
+    tar: tar::Builder<W>,
+    architecture: String,
+    manifest: Vec<Value>,
+}
+
+impl<W: Write> Writer<W> {
+    /// `architecture` is as Go names it, such as `amd64`.
+    pub fn new(output: W, architecture: &str) -> Self {
+        Writer { tar: tar::Builder::new(output), architecture: architecture.to_owned(), manifest: Vec::new() }
+    }
+
+    /// `config` is the `config` object of an OCI image: `Entrypoint`, `Env` and so on.
+    pub fn image(&mut self, tag: &str, config: Value, layer: Layer) -> Result<()> {
+        let (mut layer, mut hasher) = (layer.finish()?, Sha256::new());
+        let size = io::copy(&mut layer, &mut hasher)?;
+        let digest = hex::encode(hasher.finalize());
+        layer.rewind()?;
+        let layer_name = format!("{digest}.tar");
+        append(&mut self.tar, &layer_name, 0o644, size, layer)?;
+
+        let rootfs = json!({ "type": "layers", "diff_ids": [format!("sha256:{digest}")] });
+        let image = json!({ "architecture": self.architecture, "os": "linux", "config": config, "rootfs": rootfs });
+        let image = image.to_string();
+        let image_name = format!("{}.json", crate::sha256(&image));
+        append(&mut self.tar, &image_name, 0o644, image.len() as u64, image.as_bytes())?;
+        self.manifest.push(json!({ "Config": image_name, "RepoTags": [tag], "Layers": [layer_name] }));
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<W> {
+        let manifest = serde_json::to_vec(&self.manifest)?;
+        append(&mut self.tar, "manifest.json", 0o644, manifest.len() as u64, manifest.as_slice())?;
+        Ok(self.tar.into_inner()?)
+    }
+}
+
+fn header(kind: tar::EntryType, mode: u32, size: u64) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
+}
+
+fn append<W: Write>(tar: &mut tar::Builder<W>, path: &str, mode: u32, size: u64, data: impl Read) -> io::Result<()> {
+    tar.append_data(&mut header(tar::EntryType::Regular, mode, size), path, data)
+}
+
+/// An image that an archive holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    /// In the form of [`qualified`].
+    pub reference: String,
+    pub id: Option<String>,
+}
+
+/// Opens an archive as a plain tar stream, whether or not it is compressed with gzip.
+pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
+    Ok(if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+}
+
+/// The named images in a Docker or OCI archive. Reads all of it, so a cut file is noticed.
+pub fn list(path: &Path) -> Result<Vec<Listed>> {
+    const EXPECTED: &str = "it is not a whole tar file from `docker save`, plain or compressed with gzip";
+    let (mut docker, mut oci) = (Value::Null, Value::Null);
+    let mut archive = tar::Archive::new(open(path)?);
+    for entry in archive.entries()? {
+        // tar's own message would quote the file's bytes.
+        let entry = entry.ok().context(EXPECTED)?;
+        let slot = match entry.path()?.to_string_lossy().trim_start_matches("./") {
+            "manifest.json" => &mut docker,
+            "index.json" => &mut oci,
+            _ => continue,
+        };
+        *slot = serde_json::from_reader(BufReader::new(entry.take(1 << 20))).context(EXPECTED)?;
+    }
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let mut images = Vec::new();
+    for image in items(&docker) {
+        let config = image["Config"].as_str().and_then(|name| name.trim_end_matches(".json").rsplit(['/', ':']).next());
+        let id = config.filter(|digest| digest.len() == 64).map(|digest| format!("sha256:{digest}"));
+        let tags = items(&image["RepoTags"]);
+        images.extend(
+            tags.iter().filter_map(Value::as_str).map(|tag| Listed { reference: qualified(tag), id: id.clone() }),
+        );
+    }
+    if images.is_empty() {
+        images.extend(items(&oci["manifests"]).iter().filter_map(|manifest| {
+            let reference = qualified(manifest["annotations"]["io.containerd.image.name"].as_str()?);
+            Some(Listed { reference, id: manifest["digest"].as_str().map(str::to_owned) })
+        }));
+    }
+    if docker.is_null() && oci.is_null() {
+        bail!(EXPECTED);
+    }
+    ensure!(!images.is_empty(), "its images have no names; save them by tag, not by id");
+    Ok(images)
+}
+
+/// A reference with the registry and tag that Docker lets people leave out.
+pub fn qualified(reference: &str) -> String {
+    let (domain, rest) = match reference.split_once('/') {
+        Some((first, rest)) if first.contains(['.', ':']) || first == "localhost" => (first, rest),
+        _ => ("docker.io", reference),
+    };
+    let library = if domain == "docker.io" && !rest.contains('/') { "library/" } else { "" };
+    format!("{domain}/{library}{rest}{}", if rest.contains([':', '@']) { "" } else { ":latest" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive(scratch: &Path) -> Vec<u8> {
+        let mut layer = Layer::new(scratch).unwrap();
+        layer.file("hello", 0o644, &[7; 4096]).unwrap();
+        let mut writer = Writer::new(Vec::new(), "amd64");
+        writer.image("team/app:1", json!({}), layer).unwrap();
+        writer.finish().unwrap()
+    }
+
+    fn listed(bytes: &[u8]) -> Result<Vec<Listed>> {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(bytes).unwrap();
+        list(file.path())
+    }
+
+    #[test]
+    fn what_is_written_is_listed_whether_plain_or_compressed() {
+        let plain = archive(&std::env::temp_dir());
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&plain).unwrap();
+        let images = listed(&plain).unwrap();
+        assert_eq!(images[0].reference, "docker.io/team/app:1");
+        assert!(images[0].id.is_some());
+        assert_eq!(listed(&gzip.finish().unwrap()).unwrap(), images);
+        assert_eq!(archive(&std::env::temp_dir()), plain, "equal content must give equal bytes");
+    }
+
+    #[test]
+    fn other_files_and_cut_archives_are_refused() {
+        let whole = archive(&std::env::temp_dir());
+        for bytes in [&b""[..], b"kind: Cluster", &[b'x'; 2048], &whole[..3000]] {
+            assert!(listed(bytes).unwrap_err().to_string().contains("not a whole tar file"));
+        }
+    }
+
+    #[test]
+    fn references_are_qualified_as_docker_does() {
+        assert_eq!(qualified("busybox"), "docker.io/library/busybox:latest");
+        assert_eq!(qualified("calico/node:v3"), "docker.io/calico/node:v3");
+        assert_eq!(qualified("localhost:5000/a"), "localhost:5000/a:latest");
+    }
+}

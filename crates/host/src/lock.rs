@@ -1,0 +1,47 @@
+//! Locks between processes. The kernel drops one when its holder dies, so none goes stale.
+
+use std::{
+    fs::{File, TryLockError},
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+#[derive(Debug)]
+#[must_use = "the lock is held only while this value lives"]
+pub struct Lock(File);
+
+impl Lock {
+    /// Takes the lock for this holder alone, or gives `None` if anyone else has it.
+    pub fn try_exclusive(path: &Path) -> Result<Option<Lock>> {
+        Lock::attempt(path, File::try_lock)
+    }
+
+    /// Takes the lock beside other sharers, or gives `None` if someone has it alone.
+    pub fn try_shared(path: &Path) -> Result<Option<Lock>> {
+        Lock::attempt(path, File::try_lock_shared)
+    }
+
+    pub async fn wait(path: &Path, limit: Duration) -> Result<Lock> {
+        let attempt = || async { Ok(Lock::try_exclusive(path).transpose().context("another nodeproof holds it")?) };
+        crate::retry(limit, &format!("waiting for {}", path.display()), attempt).await?
+    }
+
+    fn attempt(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>> {
+        let file = File::options().create(true).append(true).open(path);
+        let file = file.with_context(|| format!("opening {}", path.display()))?;
+        match lock(&file) {
+            Ok(()) => Ok(Some(Lock(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("locking {}", path.display())),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that is being spawned shares the file until it execs.
+        let _ = self.0.unlock();
+    }
+}

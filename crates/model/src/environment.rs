@@ -1,0 +1,95 @@
+//! What a run really ran on.
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+/// Filled in as a run goes, so a run that stopped early has gaps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Environment {
+    pub nodeproof: String,
+    /// The operating system and architecture that nodeproof itself ran on.
+    pub platform: String,
+    pub engine: Option<EngineKind>,
+    pub engine_version: Option<String>,
+    pub kernel: Option<String>,
+    pub cgroup_version: Option<String>,
+    pub kind: Option<String>,
+    /// The control plane's exact version.
+    pub kubernetes: Option<String>,
+    pub cni: Option<Cni>,
+    pub cni_version: Option<String>,
+    pub cni_manifest_sha256: Option<String>,
+    pub node_range: Option<String>,
+    pub images: Vec<Image>,
+    pub fallbacks: Vec<Fallback>,
+    pub git_commit: Option<String>,
+    pub git_branch: Option<String>,
+}
+
+impl Environment {
+    /// The known facts as labelled lines, for people.
+    pub fn lines(&self) -> Vec<(&'static str, String)> {
+        let with_version = |name: String, version: &Option<String>| match version {
+            Some(version) => format!("{name} {version}"),
+            None => name,
+        };
+        let facts = [
+            ("Kubernetes", self.kubernetes.clone()),
+            ("Network", self.cni.map(|cni| with_version(cni.to_string(), &self.cni_version))),
+            ("Engine", self.engine.map(|engine| with_version(format!("{engine} Docker"), &self.engine_version))),
+            ("kind", self.kind.clone()),
+            ("Kernel", self.kernel.clone()),
+            ("cgroups", self.cgroup_version.as_ref().map(|version| format!("v{version}"))),
+            ("Node range", self.node_range.clone()),
+            ("Branch", self.git_branch.clone()),
+            ("Commit", self.git_commit.clone()),
+            ("nodeproof", Some(format!("{} on {}", self.nodeproof, self.platform))),
+        ];
+        facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum EngineKind {
+    Host,
+    Private,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Cni {
+    Calico,
+    Routed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub reference: String,
+    pub id: Option<String>,
+    /// `registry`, `engine`, `archive` or `packages`.
+    pub source: String,
+}
+
+/// A place where a run had to use something other than its first choice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fallback {
+    pub part: Part,
+    /// What was used instead, and what therefore went untested.
+    pub summary: String,
+    /// Why the first choice could not be had.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Part {
+    Engine,
+    NodeImage,
+    Cni,
+    Storage,
+}

@@ -1,0 +1,208 @@
+//! The lines of `events.jsonl`, and the fold that turns them into a [`Run`].
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Cause, Command, Condition, Environment, EvidenceFile, Fallback, Finding, NodeFacts, Plan, Probe, ProbeResult, Run,
+    Status, Step, StepStatus, Verdict, Worker, run::millis_between,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum EventKind {
+    /// Always the first event. `workers` are those of the plan that this run is to prove.
+    Started {
+        format: u32,
+        id: String,
+        command: Command,
+        plan: Box<Plan>,
+        workers: Vec<String>,
+        only: Vec<Probe>,
+    },
+    /// Replaces what was known of the environment.
+    Environment {
+        environment: Box<Environment>,
+    },
+    FellBack {
+        fallback: Fallback,
+    },
+    Condition {
+        condition: Condition,
+    },
+    StepStarted {
+        step: u32,
+        name: String,
+        node: Option<String>,
+    },
+    StepEnded {
+        step: u32,
+        error: Option<String>,
+    },
+    Found {
+        step: u32,
+        finding: Finding,
+        evidence: Vec<EvidenceFile>,
+    },
+    Judged {
+        nodes: Vec<NodeFacts>,
+        judgement: Judgement,
+    },
+    /// A worker is free of the quarantine taint: since just now, or since an `earlier` run.
+    Released {
+        node: String,
+        earlier: bool,
+    },
+    Finished {
+        verdict: Verdict,
+        error: Option<String>,
+        kept: bool,
+    },
+}
+
+/// What analysis makes of one round of findings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub workers: Vec<WorkerVerdict>,
+    pub rulings: Vec<Ruling>,
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerVerdict {
+    pub name: String,
+    pub verdict: Verdict,
+}
+
+/// The status of one finding.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ruling {
+    pub probe: Probe,
+    pub node: String,
+    pub status: Status,
+    pub reason: Option<String>,
+    pub blocked_by: Option<Probe>,
+}
+
+impl Run {
+    /// Folds a run's events. There is no run unless the first is `Started`.
+    pub fn fold<'a>(events: impl IntoIterator<Item = &'a Event>) -> Option<Run> {
+        let mut events = events.into_iter();
+        let first = events.next()?;
+        let EventKind::Started { format, id, command, plan, workers, only } = &first.kind else { return None };
+        let workers = plan.workers.iter().filter(|worker| workers.contains(&worker.name)).map(|worker| Worker {
+            name: worker.name.clone(),
+            pool: worker.pool.clone(),
+            position: worker.position,
+            verdict: Verdict::Interrupted,
+            released: false,
+            ready_at: None,
+            proved_at: None,
+            ready_to_proved_ms: None,
+        });
+        let mut run = Run {
+            format: *format,
+            id: id.clone(),
+            command: *command,
+            scenario: plan.scenario.clone(),
+            cluster: plan.cluster.clone(),
+            deliberate: !plan.faults.is_empty(),
+            verdict: Verdict::Interrupted,
+            error: None,
+            kept: false,
+            started_at: first.at,
+            finished_at: None,
+            plan: (**plan).clone(),
+            only: only.clone(),
+            environment: Environment::default(),
+            conditions: Vec::new(),
+            steps: Vec::new(),
+            nodes: Vec::new(),
+            workers: workers.collect(),
+            results: Vec::new(),
+            causes: Vec::new(),
+        };
+        events.for_each(|event| run.apply(event));
+        Some(run)
+    }
+
+    /// Takes one more event in. One that refers to nothing known is ignored.
+    pub fn apply(&mut self, event: &Event) {
+        let at = event.at;
+        match event.kind.clone() {
+            EventKind::Started { .. } => {}
+            EventKind::Environment { environment } => self.environment = *environment,
+            EventKind::FellBack { fallback } => self.environment.fallbacks.push(fallback),
+            EventKind::Condition { condition } => self.conditions.push(condition),
+            EventKind::StepStarted { step: id, name, node } => {
+                let status = StepStatus::Unfinished;
+                self.steps.push(Step { id, name, node, status, started_at: at, duration_ms: None, error: None });
+            }
+            EventKind::StepEnded { step: id, error } => {
+                if let Some(step) = self.steps.iter_mut().find(|step| step.id == id) {
+                    step.status = if error.is_some() { StepStatus::Failed } else { StepStatus::Done };
+                    step.duration_ms = Some(millis_between(step.started_at, at));
+                    step.error = error;
+                }
+            }
+            EventKind::Found { step, finding, evidence } => self.results.push(ProbeResult {
+                probe: finding.probe,
+                node: finding.node,
+                status: Status::Error,
+                step,
+                finished_at: at,
+                reason: Some("the run has not judged this result".to_owned()),
+                blocked_by: None,
+                observations: finding.observations,
+                evidence,
+            }),
+            EventKind::Judged { nodes, judgement } => self.judged(nodes, judgement),
+            EventKind::Released { node, earlier } => self.released(&node, earlier),
+            EventKind::Finished { verdict, error, kept } => {
+                (self.verdict, self.error, self.kept, self.finished_at) = (verdict, error, kept, Some(at));
+                if verdict == Verdict::Error {
+                    let unjudged = self.workers.iter_mut().filter(|worker| worker.verdict == Verdict::Interrupted);
+                    unjudged.for_each(|worker| worker.verdict = Verdict::Error);
+                }
+            }
+        }
+    }
+
+    fn judged(&mut self, nodes: Vec<NodeFacts>, judgement: Judgement) {
+        for ruling in judgement.rulings {
+            let mut newest_first = self.results.iter_mut().rev();
+            if let Some(result) = newest_first.find(|result| result.probe == ruling.probe && result.node == ruling.node)
+            {
+                (result.status, result.reason, result.blocked_by) = (ruling.status, ruling.reason, ruling.blocked_by);
+            }
+        }
+        for worker in &mut self.workers {
+            if let Some(judged) = judgement.workers.iter().find(|judged| judged.name == worker.name) {
+                worker.verdict = judged.verdict;
+            }
+            worker.ready_at = nodes.iter().find(|node| node.name == worker.name).and_then(|node| node.ready_at);
+        }
+        self.results.sort_by(|a, b| (a.step, &a.node, a.probe).cmp(&(b.step, &b.node, b.probe)));
+        self.causes.extend(judgement.causes);
+        self.nodes = nodes;
+    }
+
+    fn released(&mut self, node: &str, earlier: bool) {
+        let Some(worker) = self.workers.iter_mut().find(|worker| worker.name == node) else { return };
+        worker.released = true;
+        if !earlier {
+            let results = self.results.iter().filter(|result| result.node == node);
+            worker.proved_at = results.map(|result| result.finished_at).max();
+            worker.ready_to_proved_ms = worker.ready_at.zip(worker.proved_at).map(|(a, b)| millis_between(a, b));
+        }
+    }
+}

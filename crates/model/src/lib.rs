@@ -1,0 +1,35 @@
+//! The vocabulary that every other crate shares: plans, observations, events and the run record.
+//!
+//! This crate does no IO and reads no clock, so it compiles to WASM. Its serialised form is the
+//! stored format, which `docs/runs.md` describes: add fields with a default, and rename nothing.
+
+mod environment;
+mod event;
+mod observation;
+mod plan;
+mod probe;
+mod run;
+pub mod text;
+mod version;
+
+pub use environment::{Cni, EngineKind, Environment, Fallback, Image, Part};
+pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
+pub use observation::{
+    ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, ProbeError, Protocol,
+};
+pub use plan::{CniChoice, EngineChoice, Fault, FaultCode, ImageChoice, Plan, PlannedWorker, Pool};
+pub use probe::Probe;
+pub use run::{
+    Cause, Command, Condition, EvidenceFile, Listing, ProbeResult, Run, Status, Step, StepStatus, Summary, Unreadable,
+    Verdict, Worker,
+};
+pub use version::{InvalidVersion, Version};
+
+/// The version of the run format that this build writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
+/// The key of the `NoSchedule` taint that a worker carries until it is proved.
+pub const QUARANTINE_TAINT: &str = "nodeproof/unproved";
+
+/// The label and taint key that marks a control-plane node.
+pub const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";

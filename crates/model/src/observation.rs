@@ -1,0 +1,289 @@
+//! What probes saw, before anyone judges it.
+
+use std::{fmt, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use crate::Probe;
+
+/// Everything that one probe saw of one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub probe: Probe,
+    pub node: String,
+    pub outcome: Outcome,
+    /// What was seen. It may hold something even when the probe did not get to its end.
+    pub observations: Vec<Observation>,
+    /// Stored as files beside the record, not in it.
+    #[serde(skip)]
+    pub evidence: Vec<Evidence>,
+}
+
+/// Whether a probe ran. Its observations say whether the cluster worked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Outcome {
+    Observed,
+    /// The probe does not apply to this cluster.
+    Skipped {
+        reason: String,
+    },
+    /// A probe that this one needs has failed.
+    Blocked {
+        by: Probe,
+    },
+    /// The harness could not carry the probe out, so nothing is known.
+    Error {
+        message: String,
+    },
+}
+
+impl Finding {
+    pub fn new(probe: Probe, node: impl Into<String>, outcome: Outcome) -> Self {
+        Finding { probe, node: node.into(), outcome, observations: Vec::new(), evidence: Vec::new() }
+    }
+
+    pub fn observed(probe: Probe, node: impl Into<String>, observations: Vec<Observation>) -> Self {
+        Finding { observations, ..Finding::new(probe, node, Outcome::Observed) }
+    }
+
+    #[must_use]
+    pub fn with_evidence(self, evidence: Vec<Evidence>) -> Self {
+        Finding { evidence, ..self }
+    }
+
+    /// Whether the probe ran, saw something, and saw nothing fail.
+    pub fn is_clean(&self) -> bool {
+        self.outcome == Outcome::Observed && !self.observations.is_empty() && self.failures().next().is_none()
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Observation> {
+        self.observations.iter().filter(|seen| seen.error.is_some())
+    }
+}
+
+/// A piece of text that helps to explain a failure, such as a pod's events.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Evidence {
+    pub title: String,
+    pub text: String,
+}
+
+/// One thing that was tried until it worked or its deadline passed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Observation {
+    pub path: Path,
+    /// The node on which the request began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_node: Option<String>,
+    /// The node that was to answer, where one is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_node: Option<String>,
+    /// The address, name or object that was tried.
+    pub target: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+    /// Bytes of payload in each direction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub family: Option<Family>,
+    pub attempts: u32,
+    /// How long the last attempt took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<f64>,
+    /// The time from the first attempt to the outcome.
+    pub elapsed_ms: u64,
+    /// What came back, when it was right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+    /// Absent when it worked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<ProbeError>,
+}
+
+impl Observation {
+    /// A single attempt with the given end.
+    pub fn new(path: Path, target: impl Into<String>, end: Result<String, ProbeError>) -> Self {
+        Observation {
+            path,
+            source_node: None,
+            target_node: None,
+            target: target.into(),
+            protocol: None,
+            size: None,
+            family: None,
+            attempts: 1,
+            latency_ms: None,
+            elapsed_ms: 0,
+            answer: end.clone().ok(),
+            error: end.err(),
+        }
+    }
+
+    /// The nodes at either end.
+    pub fn ends(&self) -> impl Iterator<Item = &str> {
+        self.source_node.iter().chain(&self.target_node).map(String::as_str)
+    }
+}
+
+impl fmt::Display for Observation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.path, self.target)?;
+        if let Some(protocol) = self.protocol {
+            write!(f, " over {protocol}")?;
+        }
+        if let Some(size) = self.size {
+            write!(f, ", {size} bytes")?;
+        }
+        if let (Some(source), Some(target)) = (&self.source_node, &self.target_node) {
+            write!(f, " ({source} to {target})")?;
+        }
+        match (&self.error, &self.answer) {
+            (Some(error), _) => write!(f, ": {error}"),
+            (None, Some(answer)) => write!(f, ": {answer}"),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+/// The route that an observation took. `docs/probes.md` describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Path {
+    Join,
+    NodeCondition,
+    DaemonPod,
+    DnsEndpoints,
+    DefaultClass,
+    Placement,
+    PodStart,
+    ApiByIp,
+    ApiByName,
+    DnsResolver,
+    DnsService,
+    DnsEndpoint,
+    DnsSearchPath,
+    DnsOutside,
+    SameNode,
+    CrossNode,
+    EndpointSlice,
+    ClusterIp,
+    NodePort,
+    Claim,
+    Write,
+    ReadBack,
+    Logs,
+    Exec,
+    PolicyAllowed,
+    PolicyDenied,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+impl Protocol {
+    pub const BOTH: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+impl From<IpAddr> for Family {
+    fn from(address: IpAddr) -> Self {
+        if address.is_ipv4() { Family::Ipv4 } else { Family::Ipv6 }
+    }
+}
+
+/// Why an attempt failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProbeError {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Nothing answered the attempt to connect.
+    ConnectTimeout,
+    /// The request went out, and no whole reply came.
+    ReplyTimeout,
+    Refused,
+    Unreachable,
+    Reset,
+    /// Someone answered, but not the right peer or not with the right data.
+    WrongAnswer,
+    /// A name did not resolve.
+    Resolve,
+    Tls,
+    /// The API server answered with an error status.
+    Http,
+    /// An object did not reach the awaited state.
+    NotReady,
+    NotFound,
+    Unschedulable,
+    /// A connection that a policy forbids still works.
+    NotDenied,
+    Io,
+}
+
+impl ErrorKind {
+    pub fn error(self, message: impl fmt::Display) -> ProbeError {
+        ProbeError { kind: self, message: message.to_string() }
+    }
+
+    /// Whether packets failed to get there and back, as opposed to getting a bad answer.
+    pub fn is_transport(self) -> bool {
+        use ErrorKind::*;
+        matches!(self, ConnectTimeout | ReplyTimeout | Refused | Unreachable | Reset)
+    }
+}
+
+impl fmt::Display for ProbeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]", self.message, self.kind)
+    }
+}
+
+/// What is known of a node. `None` means unknown, never false.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeFacts {
+    pub name: String,
+    pub control_plane: bool,
+    pub internal_ip: Option<IpAddr>,
+    pub kubelet_version: Option<String>,
+    /// When the node last turned Ready, to the second.
+    pub ready_at: Option<Timestamp>,
+    /// As `key:Effect`.
+    pub taints: Vec<String>,
+    /// Whether the node itself, outside any pod, connects to the API Service's address.
+    pub reaches_api_service: Option<bool>,
+}
+
+impl NodeFacts {
+    pub fn named(name: impl Into<String>) -> Self {
+        NodeFacts { name: name.into(), ..NodeFacts::default() }
+    }
+}

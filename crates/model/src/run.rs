@@ -1,0 +1,260 @@
+//! The run record: the content of `run.json`.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use crate::{Cni, Environment, NodeFacts, Observation, Plan, Probe};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub format: u32,
+    pub id: String,
+    pub command: Command,
+    pub scenario: String,
+    pub cluster: String,
+    /// Whether a fault was caused on purpose.
+    pub deliberate: bool,
+    /// `interrupted` until the run has finished.
+    pub verdict: Verdict,
+    /// Why the harness failed, when it did.
+    pub error: Option<String>,
+    /// Whether the cluster was left running.
+    pub kept: bool,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub plan: Plan,
+    /// The probes that were asked for; empty for all of them.
+    pub only: Vec<Probe>,
+    pub environment: Environment,
+    pub conditions: Vec<Condition>,
+    pub steps: Vec<Step>,
+    pub nodes: Vec<NodeFacts>,
+    pub workers: Vec<Worker>,
+    pub results: Vec<ProbeResult>,
+    pub causes: Vec<Cause>,
+}
+
+impl Run {
+    /// The latest result of a probe on a node.
+    pub fn result(&self, node: &str, probe: Probe) -> Option<&ProbeResult> {
+        self.results.iter().rfind(|result| result.node == node && result.probe == probe)
+    }
+
+    /// The columns of the matrix: the probes that have a result, in their usual order.
+    pub fn probes(&self) -> Vec<Probe> {
+        Probe::ALL.iter().copied().filter(|&probe| self.results.iter().any(|result| result.probe == probe)).collect()
+    }
+
+    /// The rows of the matrix: the workers, then any other node that has a result.
+    pub fn rows(&self) -> Vec<&str> {
+        let mut rows: Vec<&str> = self.workers.iter().map(|worker| worker.name.as_str()).collect();
+        for result in &self.results {
+            if !rows.contains(&result.node.as_str()) {
+                rows.push(&result.node);
+            }
+        }
+        rows
+    }
+
+    pub fn worker(&self, name: &str) -> Option<&Worker> {
+        self.workers.iter().find(|worker| worker.name == name)
+    }
+
+    /// A node's name without its cluster's, as flags take it.
+    pub fn short_name<'a>(&self, node: &'a str) -> &'a str {
+        node.strip_prefix(&self.cluster).and_then(|rest| rest.strip_prefix('-')).unwrap_or(node)
+    }
+
+    pub fn duration_ms(&self) -> Option<u64> {
+        self.finished_at.map(|end| millis_between(self.started_at, end))
+    }
+
+    /// The outcome in a few words.
+    pub fn headline(&self) -> String {
+        let passed = self.workers.iter().filter(|worker| worker.verdict == Verdict::Pass).count();
+        let total = crate::text::count(self.workers.len(), "worker");
+        match self.verdict {
+            Verdict::Error => "the harness failed, so this run proves nothing".to_owned(),
+            Verdict::Interrupted => "the run did not finish".to_owned(),
+            _ if self.only.is_empty() => format!("{passed} of {total} proved"),
+            _ => format!("{passed} of {total} passed the chosen probes"),
+        }
+    }
+
+    pub fn summary(&self, running: bool) -> Summary {
+        Summary {
+            id: self.id.clone(),
+            command: self.command,
+            scenario: self.scenario.clone(),
+            cluster: self.cluster.clone(),
+            deliberate: self.deliberate,
+            verdict: self.verdict,
+            running,
+            started_at: self.started_at,
+            duration_ms: self.duration_ms(),
+            kubernetes: self.environment.kubernetes.clone(),
+            cni: self.environment.cni,
+            fallbacks: self.environment.fallbacks.len(),
+            workers: self.workers.iter().map(|worker| worker.verdict).collect(),
+            causes: self.causes.iter().map(|cause| cause.code.clone()).collect(),
+        }
+    }
+}
+
+/// Zero where clocks disagree so far that the end comes first.
+pub(crate) fn millis_between(start: Timestamp, end: Timestamp) -> u64 {
+    u64::try_from(end.duration_since(start).as_millis()).unwrap_or(0)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Command {
+    E2e,
+    Check,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Blocked,
+    Error,
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Status {
+    Pass,
+    /// The cluster is wrong.
+    Fail,
+    /// A named other probe failed.
+    Blocked,
+    /// The probe does not apply.
+    Skipped,
+    /// The harness could not tell.
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Worker {
+    pub name: String,
+    pub pool: String,
+    pub position: u32,
+    pub verdict: Verdict,
+    /// Whether it was free of the quarantine taint when the run ended.
+    pub released: bool,
+    pub ready_at: Option<Timestamp>,
+    /// When its last probe ended, if this run is the one that released it.
+    pub proved_at: Option<Timestamp>,
+    pub ready_to_proved_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeResult {
+    pub probe: Probe,
+    pub node: String,
+    pub status: Status,
+    /// The `id` of the step in which it was observed.
+    pub step: u32,
+    pub finished_at: Timestamp,
+    /// Why the status is what it is, unless it is a plain pass.
+    pub reason: Option<String>,
+    pub blocked_by: Option<Probe>,
+    pub observations: Vec<Observation>,
+    pub evidence: Vec<EvidenceFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EvidenceFile {
+    pub title: String,
+    /// A file in the run's `evidence` directory.
+    pub file: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub code: String,
+    /// The lowest probe that the fault makes fail.
+    pub layer: Probe,
+    /// Where the fault lies, not every node that felt it.
+    pub nodes: Vec<String>,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub fix: String,
+}
+
+/// A judgement of a pool or the cluster that is made apart from the probes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub pool: Option<String>,
+    pub status: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    pub id: u32,
+    pub name: String,
+    pub node: Option<String>,
+    pub status: StepStatus,
+    pub started_at: Timestamp,
+    pub duration_ms: Option<u64>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum StepStatus {
+    Done,
+    Failed,
+    /// Still going, or cut short.
+    Unfinished,
+}
+
+/// A line in a list of runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub id: String,
+    pub command: Command,
+    pub scenario: String,
+    pub cluster: String,
+    pub deliberate: bool,
+    pub verdict: Verdict,
+    /// Whether a process is still writing this run.
+    pub running: bool,
+    pub started_at: Timestamp,
+    pub duration_ms: Option<u64>,
+    pub kubernetes: Option<String>,
+    pub cni: Option<Cni>,
+    pub fallbacks: usize,
+    pub workers: Vec<Verdict>,
+    pub causes: Vec<String>,
+}
+
+/// The content of a store, newest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub runs: Vec<Summary>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub id: String,
+    pub error: String,
+}

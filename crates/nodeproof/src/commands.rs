@@ -1,0 +1,161 @@
+//! Hands each command to the crate that does it, and prints what comes back.
+
+use std::{fs::File, io::Read, net::SocketAddr, path::Path, sync::Arc};
+
+use anyhow::Context as _;
+use nodeproof_host::Home;
+use nodeproof_model::Run;
+use nodeproof_plan::{Flags, MAX_SCENARIO_BYTES, Scenario};
+use nodeproof_runner::{
+    Check, Context, E2e, Error, Keep,
+    clusters::{self, Opened},
+};
+use nodeproof_store::Store;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    AGENT, WEB_APP,
+    flags::{self, Cli, Command},
+    output::{Exit, Format, note},
+    progress::Progress,
+    report::{self, terminal},
+};
+
+pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
+    let (format, store) = (cli.output, Store::new(cli.store));
+    let context = || {
+        let progress = Progress::new(cancel.clone());
+        let listener = Arc::new(move |event: &_, run: &_| progress.show(event, run));
+        let (store, cancel) = (store.clone(), cancel.clone());
+        anyhow::Ok(Context { home: Home::locate()?, store, agent: AGENT, cancel, listener, reports: report::files })
+    };
+    let conclude = |run: Run| {
+        format.print(&run, |run| terminal::run(run) + &terminal::next_steps(run, store.root()))?;
+        Ok(run.verdict.into())
+    };
+    match cli.command {
+        Command::E2e(flags) => {
+            let request = e2e(flags)?;
+            conclude(nodeproof_runner::e2e(&context()?, request).await?)
+        }
+        Command::Check(flags::Check { cluster, nodes, only, probing }) => conclude(
+            nodeproof_runner::check(&context()?, Check { cluster, nodes, only, resolve: probing.resolve }).await?,
+        ),
+        Command::Exec { cluster, node, command } => {
+            inside(&cluster, async |_, opened| opened.exec(&node, &command, &cancel).await).await
+        }
+        Command::Kubectl { cluster, arguments } => {
+            inside(&cluster, async |home, opened| opened.kubectl(home, &arguments, &cancel).await).await
+        }
+        Command::Clusters => {
+            let listed = clusters::list(&Home::locate()?).await?;
+            format.print(&json!({ "clusters": listed }), |_| terminal::clusters(&listed))?;
+            Ok(Exit::SUCCESS)
+        }
+        Command::Down { cluster, .. } => down(cluster, format).await,
+        Command::Runs => {
+            format.print(&store.list().map_err(unreadable)?, |listing| terminal::runs(listing, store.root()))?;
+            Ok(Exit::SUCCESS)
+        }
+        Command::Show { run } => {
+            format.print(&store.load(&run).map_err(unreadable)?, |run| terminal::steps(run) + &terminal::run(run))?;
+            Ok(Exit::SUCCESS)
+        }
+        Command::Serve { listen } => serve(listen, store, format, &cancel).await,
+    }
+}
+
+fn unreadable(error: nodeproof_store::Error) -> Error {
+    match error {
+        nodeproof_store::Error::Io { .. } => Error::Harness(error.into()),
+        _ => Error::Usage(error.to_string()),
+    }
+}
+
+fn e2e(flags: flags::E2e) -> Result<E2e, Error> {
+    let scenario = flags.scenario.as_deref().map(scenario).transpose()?.unwrap_or_default();
+    let parts = flags.parts;
+    let overrides = Flags {
+        cluster: flags.name.unwrap_or_else(|| format!("np-{:05x}", fastrand::u32(..1 << 20))),
+        workers: flags.workers,
+        kubernetes: flags.kubernetes,
+        cni: parts.cni,
+        engine: parts.engine,
+        node_image: parts.node_image,
+        no_fallback: parts.no_fallback,
+        faults: flags.faults,
+    };
+    Ok(E2e {
+        plan: nodeproof_plan::resolve(scenario, &overrides)?,
+        calico_manifest: parts.calico_manifest,
+        image_archives: parts.image_archives,
+        resolve: flags.probing.resolve,
+        keep: match (flags.keep, flags.keep_on_failure) {
+            (true, _) => Keep::Always,
+            (_, true) => Keep::OnFailure,
+            _ => Keep::Never,
+        },
+    })
+}
+
+fn scenario(path: &Path) -> Result<Scenario, Error> {
+    let refuse = |why: String| Error::Usage(format!("{}: {why}", path.display()));
+    // One byte past the limit is enough for the parser to refuse it.
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_SCENARIO_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|error| refuse(error.to_string()))?;
+    Scenario::parse(&bytes).map_err(|invalid| refuse(invalid.0))
+}
+
+async fn inside(cluster: &str, work: impl AsyncFnOnce(&Home, &Opened) -> Result<u8, Error>) -> Result<Exit, Error> {
+    let home = Home::locate()?;
+    let opened = Opened::named(&home, cluster).await?;
+    let status = work(&home, &opened).await;
+    opened.close().await?;
+    status.map(Exit)
+}
+
+/// With no name, removes every cluster. One that resists does not keep the others.
+async fn down(name: Option<String>, format: Format) -> Result<Exit, Error> {
+    let home = Home::locate()?;
+    let (mut removed, mut left, mut exit) = (Vec::new(), Vec::new(), Exit::SUCCESS);
+    if let Some(name) = name {
+        clusters::down(&home, &name).await?;
+        removed.push(name);
+    } else {
+        for cluster in clusters::list(&home).await? {
+            if cluster.status == clusters::Status::InUse {
+                left.push((cluster.name, "a run is using it".to_owned()));
+            } else if let Err(error) = clusters::down(&home, &cluster.name).await {
+                left.push((cluster.name, error.to_string()));
+                exit = Exit::HARNESS;
+            } else {
+                removed.push(cluster.name);
+            }
+        }
+    }
+    let reasons: Vec<_> = left.iter().map(|(name, reason)| json!({ "name": name, "reason": reason })).collect();
+    format.print(&json!({ "removed": removed, "left": reasons }), |_| terminal::down(&removed, &left))?;
+    Ok(exit)
+}
+
+async fn serve(address: SocketAddr, store: Store, format: Format, cancel: &CancellationToken) -> Result<Exit, Error> {
+    let listen = async {
+        let listener = tokio::net::TcpListener::bind(address).await?;
+        std::io::Result::Ok((format!("http://{}", listener.local_addr()?), listener))
+    };
+    let (url, listener) =
+        listen.await.with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
+    if WEB_APP.is_empty() {
+        note(nodeproof_server::NO_WEB_APP);
+    }
+    if !address.ip().is_loopback() {
+        note("Anyone who can reach this address can read every run.");
+    }
+    format.print(&json!({ "url": url }), |_| format!("Serving {} at {url}", store.root().display()))?;
+    match cancel.run_until_cancelled(nodeproof_server::serve(listener, store, WEB_APP)).await {
+        Some(outcome) => Ok(outcome.map(|()| Exit::SUCCESS).context("serving")?),
+        None => Ok(Exit::INTERRUPTED),
+    }
+}

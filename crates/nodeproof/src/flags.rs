@@ -1,0 +1,173 @@
+//! The command line.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use nodeproof_model::{CniChoice, EngineChoice, ImageChoice, Probe, Version};
+use nodeproof_plan::one_of;
+
+use crate::output::Format;
+
+const EXIT_CODES: &str = "Exit codes: 0 every worker proved; 1 a worker failed or was blocked; 2 bad usage or input; \
+                          3 the host or the harness failed; 130 interrupted.";
+
+#[derive(Parser)]
+#[command(version, about, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Where runs are stored
+    #[arg(
+        long,
+        global = true,
+        env = "NODEPROOF_STORE",
+        default_value = "nodeproof-runs",
+        value_name = "DIR",
+        help_heading = "Everywhere"
+    )]
+    pub store: PathBuf,
+    /// With json, standard output holds one JSON document and nothing else
+    #[arg(long, global = true, value_enum, default_value = "text", value_name = "FORMAT", help_heading = "Everywhere")]
+    pub output: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a cluster, join workers, prove each, store the run and clean up
+    E2e(E2e),
+    /// Prove the workers of a kept cluster again
+    Check(Check),
+    /// Run a command inside a node of a kept cluster
+    Exec {
+        #[arg(long, value_name = "NAME")]
+        cluster: String,
+        /// In full, or short: control-plane, worker, worker2
+        node: String,
+        #[arg(last = true, required = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// Run kubectl on a kept cluster
+    Kubectl {
+        #[arg(long, value_name = "NAME")]
+        cluster: String,
+        #[arg(last = true, value_name = "ARGS")]
+        arguments: Vec<OsString>,
+    },
+    /// List kept clusters
+    Clusters,
+    /// Remove what nodeproof made, and nothing else
+    #[command(group(ArgGroup::new("which").required(true)))]
+    Down {
+        #[arg(long, value_name = "NAME", group = "which")]
+        cluster: Option<String>,
+        /// Every cluster that no run is using
+        #[arg(long, group = "which")]
+        all: bool,
+    },
+    /// List stored runs, newest first
+    Runs,
+    /// Print a stored run
+    Show {
+        /// A run's id, or latest
+        run: String,
+    },
+    /// Serve the web report and its JSON API
+    Serve {
+        /// Port 0 takes any free port
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = listen_address)]
+        listen: SocketAddr,
+    },
+}
+
+#[derive(Args)]
+pub struct E2e {
+    /// A scenario file; flags override it
+    pub scenario: Option<PathBuf>,
+    /// The cluster's name [default: a new random one]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// How many workers to join [default: 2]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<u32>,
+    /// As 1.34 or v1.34.3 [default: 1.34]
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes: Option<Version>,
+    /// Break a worker on purpose: api-blocked-for-pods
+    #[arg(long = "fault", value_name = "CODE[@NODE]")]
+    pub faults: Vec<String>,
+    /// Leave the cluster running
+    #[arg(long, conflicts_with = "keep_on_failure")]
+    pub keep: bool,
+    /// Leave the cluster running unless the run passes
+    #[arg(long)]
+    pub keep_on_failure: bool,
+    #[command(flatten)]
+    pub probing: Probing,
+    #[command(flatten)]
+    pub parts: Parts,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What the cluster is made of")]
+pub struct Parts {
+    /// auto, calico or routed [default: auto]
+    #[arg(long, value_parser = |text: &str| one_of::<CniChoice>("cni", text))]
+    pub cni: Option<CniChoice>,
+    /// auto, host or private
+    #[arg(long, default_value = "auto", value_parser = |text: &str| one_of::<EngineChoice>("engine", text))]
+    pub engine: EngineChoice,
+    /// auto, offline, or the reference of a kind node image
+    #[arg(long, default_value = "auto", value_name = "IMAGE")]
+    pub node_image: ImageChoice,
+    /// Calico's VXLAN manifest, in place of the download
+    #[arg(long, env = "NODEPROOF_CALICO_MANIFEST", value_name = "FILE")]
+    pub calico_manifest: Option<PathBuf>,
+    /// Images from `docker save` to load into every node, such as Calico's
+    #[arg(long = "image-archive", env = "NODEPROOF_IMAGE_ARCHIVE", value_name = "FILE")]
+    pub image_archives: Vec<PathBuf>,
+    /// Fail rather than fall back: every auto becomes its first choice
+    #[arg(long)]
+    pub no_fallback: bool,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[arg(long, value_name = "NAME")]
+    pub cluster: String,
+    /// Prove only this worker
+    #[arg(long = "node", value_name = "NODE", value_delimiter = ',')]
+    pub nodes: Vec<String>,
+    /// Run only this probe and those that it needs, and release no worker
+    #[arg(long, value_name = "PROBE", value_delimiter = ',', value_parser = |text: &str| one_of::<Probe>("probe", text))]
+    pub only: Vec<Probe>,
+    #[command(flatten)]
+    pub probing: Probing,
+}
+
+#[derive(Args)]
+pub struct Probing {
+    /// Have pods look up this name outside the cluster too
+    #[arg(long, value_name = "NAME", value_parser = dns_name)]
+    pub resolve: Vec<String>,
+}
+
+fn dns_name(text: &str) -> Result<String, &'static str> {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let valid = text.len() <= 253 && text.strip_suffix('.').unwrap_or(text).split('.').all(is_label);
+    valid.then(|| text.to_owned()).ok_or("write a host name such as example.com, in ASCII")
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let on_loopback = port.parse().map(|port: u16| ([127, 0, 0, 1], port).into());
+    on_loopback.or_else(|_| text.parse()).map_err(|_| "write an address and a port, such as 127.0.0.1:7878")
+}
+
+/// Whether a command line that does not parse asked for JSON.
+pub fn asks_for_json(arguments: impl Iterator<Item = OsString>) -> bool {
+    let ours: Vec<OsString> = arguments.take_while(|word| word != "--").collect();
+    ours.iter().any(|word| word == "--output=json") || ours.windows(2).any(|pair| pair == ["--output", "json"])
+}

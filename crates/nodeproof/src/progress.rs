@@ -1,0 +1,136 @@
+//! Shows a run on standard error as it happens: live in a terminal, and as plain lines elsewhere.
+
+use std::{
+    collections::HashMap,
+    io::IsTerminal,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use nodeproof_model::{
+    Event, EventKind, Finding, Outcome, Probe, Run, Step,
+    text::{duration, printable},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{output::note, report::terminal::step_title};
+
+pub struct Progress {
+    /// `None` where lines cannot be redrawn.
+    live: Option<MultiProgress>,
+    bars: Mutex<Bars>,
+}
+
+#[derive(Default)]
+struct Bars {
+    steps: HashMap<u32, ProgressBar>,
+    /// Each with the marks of the findings so far.
+    workers: HashMap<String, (ProgressBar, String)>,
+}
+
+impl Progress {
+    pub fn new(cancel: CancellationToken) -> Progress {
+        let is = |name, test: fn(&str) -> bool| std::env::var(name).is_ok_and(|value| test(&value));
+        let plain = is("CI", |value| !["", "0", "false"].contains(&value)) || !is("TERM", |value| value != "dumb");
+        let live = (std::io::stderr().is_terminal() && !plain).then(MultiProgress::new);
+        let announcer = live.clone();
+        tokio::spawn(async move {
+            cancel.cancelled().await;
+            print(announcer.as_ref(), "Interrupted; cleaning up. Press Ctrl-C again to leave at once.");
+        });
+        Progress { live, bars: Mutex::default() }
+    }
+
+    pub fn show(&self, event: &Event, run: &Run) {
+        let mut bars = self.bars.lock().unwrap_or_else(PoisonError::into_inner);
+        let say = |line: String| match &self.live {
+            Some(_) => print(self.live.as_ref(), &line),
+            None => note(&format!("[{:6.1}s] {line}", event.at.duration_since(run.started_at).as_secs_f64())),
+        };
+        let find = |id: &u32| run.steps.iter().find(|step| step.id == *id);
+        match &event.kind {
+            EventKind::Started { .. } => say(format!("Run {} on cluster {}", run.id, run.cluster)),
+            EventKind::FellBack { fallback } => {
+                say(format!("{} {}", style("fallback:").for_stderr().yellow().bold(), fallback.summary));
+                say(style(format!("  because {}", one_line(&fallback.reason))).for_stderr().dim().to_string());
+            }
+            EventKind::StepStarted { step, .. } => match (find(step), &self.live) {
+                (Some(step), Some(live)) => {
+                    bars.steps
+                        .insert(step.id, bar(live, "{spinner:.cyan} {wide_msg} {elapsed:.dim}", step_title(run, step)));
+                }
+                (Some(step), None) => say(format!("start  {}", step_title(run, step))),
+                (None, _) => {}
+            },
+            EventKind::StepEnded { step, .. } => {
+                bars.steps.remove(step).inspect(|bar| bar.finish_and_clear());
+                find(step).inspect(|step| say(self.ended(run, step)));
+            }
+            EventKind::Found { finding, .. } => match &self.live {
+                Some(live) if run.worker(&finding.node).is_some() => bars.advance(live, run, finding),
+                Some(_) => {}
+                None => say(format!("{:6} {}: {}", outcome(finding).1, run.short_name(&finding.node), finding.probe)),
+            },
+            EventKind::Judged { .. } => bars.workers.drain().for_each(|(_, (bar, _))| bar.finish_and_clear()),
+            EventKind::Finished { .. } => {
+                bars.steps.drain().for_each(|(_, bar)| bar.finish_and_clear());
+                bars.workers.drain().for_each(|(_, (bar, _))| bar.finish_and_clear());
+            }
+            _ => {}
+        }
+    }
+
+    fn ended(&self, run: &Run, step: &Step) -> String {
+        let mark = match (&step.error, &self.live) {
+            (None, Some(_)) => style("✓").green(),
+            (Some(_), Some(_)) => style("✗").red(),
+            (None, None) => style("done  "),
+            (Some(_), None) => style("FAILED"),
+        };
+        let took = style(format!("({})", duration(step.duration_ms.unwrap_or_default()))).for_stderr().dim();
+        format!("{} {} {took}", mark.for_stderr(), step_title(run, step))
+    }
+}
+
+impl Bars {
+    fn advance(&mut self, live: &MultiProgress, run: &Run, finding: &Finding) {
+        let fresh = || (bar(live, "    {wide_msg}", String::new()), String::new());
+        let (bar, marks) = self.workers.entry(finding.node.clone()).or_insert_with(fresh);
+        *marks += &outcome(finding).0.for_stderr().to_string();
+        let is_due = |probe: &&Probe| probe.is_chosen_by(&run.only) && run.result(&finding.node, **probe).is_none();
+        let due: Vec<String> = Probe::ALL.iter().filter(is_due).map(Probe::to_string).collect();
+        let waiting = style(format!("{} {}", "·".repeat(due.len()), due.join(", "))).for_stderr().dim();
+        bar.set_message(format!("{:9} {marks}{waiting}", run.short_name(&finding.node)));
+    }
+}
+
+/// What a finding looks like before it is judged: a mark, and a word.
+fn outcome(finding: &Finding) -> (console::StyledObject<&'static str>, &'static str) {
+    match &finding.outcome {
+        Outcome::Observed if finding.is_clean() => (style("✓").green(), "ok"),
+        Outcome::Observed => (style("✗").red(), "NOT OK"),
+        Outcome::Skipped { .. } => (style("-").dim(), "skip"),
+        Outcome::Blocked { .. } => (style("○").yellow(), "block"),
+        _ => (style("!").magenta(), "ERROR"),
+    }
+}
+
+fn bar(live: &MultiProgress, template: &str, message: String) -> ProgressBar {
+    let look = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let bar = live.add(ProgressBar::new_spinner().with_style(look).with_message(message));
+    bar.enable_steady_tick(Duration::from_millis(120));
+    bar
+}
+
+fn print(live: Option<&MultiProgress>, line: &str) {
+    match live {
+        Some(live) => live.suspend(|| note(line)),
+        None => note(line),
+    }
+}
+
+fn one_line(text: &str) -> String {
+    printable(text).split_whitespace().collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,80 @@
+//! `junit.xml`: a suite for the steps, and one for each node with a case for each probe.
+//!
+//! Names hold no run id, cluster name or address, so that a CI system can follow a case over time.
+
+use std::time::Duration;
+
+use nodeproof_model::{ProbeResult, Run, Status, StepStatus, Verdict};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+pub fn render(run: &Run) -> anyhow::Result<String> {
+    let mut report = Report::new(format!("nodeproof {}", run.scenario));
+    report.set_time(Duration::from_millis(run.duration_ms().unwrap_or_default())).add_test_suite(steps(run));
+    for node in run.rows() {
+        let name = match run.worker(node) {
+            Some(worker) => format!("{}-{}", worker.pool, worker.position),
+            None => run.short_name(node).to_owned(),
+        };
+        let results = run.results.iter().filter(|result| result.node == node);
+        let mut suite = TestSuite::new(&name);
+        suite.add_test_cases(results.map(|result| probe(run, &name, result)));
+        report.add_test_suite(suite);
+    }
+    Ok(report.to_string()?)
+}
+
+fn steps(run: &Run) -> TestSuite {
+    let mut suite = TestSuite::new("steps");
+    for step in &run.steps {
+        let status = match step.status {
+            StepStatus::Done => TestCaseStatus::success(),
+            StepStatus::Failed => explained(error(), step.error.as_deref().unwrap_or_default()),
+            StepStatus::Unfinished => explained(TestCaseStatus::skipped(), "cut short"),
+        };
+        suite.add_test_case(case("steps", &super::terminal::step_title(run, step), status, step.duration_ms));
+    }
+    // A run that did not finish must not look green for want of a failed case.
+    let status = match run.verdict {
+        Verdict::Pass => TestCaseStatus::success(),
+        Verdict::Fail | Verdict::Blocked => explained(failure(), &run.headline()),
+        Verdict::Error | Verdict::Interrupted => explained(error(), run.error.as_ref().unwrap_or(&run.headline())),
+    };
+    suite.add_test_case(case("steps", "verdict", status, None));
+    suite
+}
+
+fn probe(run: &Run, suite: &str, result: &ProbeResult) -> TestCase {
+    let reason = result.reason.as_deref().unwrap_or_default();
+    let status = match result.status {
+        Status::Pass => TestCaseStatus::success(),
+        Status::Blocked | Status::Skipped => explained(TestCaseStatus::skipped(), reason),
+        Status::Error => explained(error(), reason),
+        Status::Fail => {
+            let here = |nodes: &[String]| nodes.is_empty() || nodes.contains(&result.node);
+            let cause = run.causes.iter().find(|cause| cause.layer == result.probe && here(&cause.nodes));
+            let diagnosis = cause.map(|cause| format!("{}: {} {}\n", cause.code, cause.summary, cause.fix));
+            explained(failure(), &(diagnosis.unwrap_or_default() + reason))
+        }
+    };
+    case(suite, &result.probe.to_string(), status, result.observations.iter().map(|seen| seen.elapsed_ms).max())
+}
+
+fn case(suite: &str, name: &str, status: TestCaseStatus, millis: Option<u64>) -> TestCase {
+    let mut case = TestCase::new(name, status);
+    case.set_classname(suite).set_time(Duration::from_millis(millis.unwrap_or_default()));
+    case
+}
+
+/// Some CI systems show only the message, and others only the body.
+fn explained(mut status: TestCaseStatus, text: &str) -> TestCaseStatus {
+    status.set_message(text.lines().next().unwrap_or_default()).set_description(text);
+    status
+}
+
+fn failure() -> TestCaseStatus {
+    TestCaseStatus::non_success(NonSuccessKind::Failure)
+}
+
+fn error() -> TestCaseStatus {
+    TestCaseStatus::non_success(NonSuccessKind::Error)
+}

@@ -1,0 +1,75 @@
+//! `summary.md`: the verdict, the causes, the matrix and the fallbacks.
+
+use nodeproof_model::{
+    Run, Status,
+    text::{duration, printable},
+};
+
+pub fn render(run: &Run) -> String {
+    let verdict = run.verdict.to_string().to_uppercase();
+    let mut blocks = vec![format!("## {verdict}: {}", run.headline())];
+    let deliberate = if run.deliberate { " A fault was caused on purpose." } else { "" };
+    blocks.push(format!("Scenario {}, run {}.{deliberate}", escape(&run.scenario), escape(&run.id)));
+    blocks.extend(run.error.as_deref().map(escape));
+
+    for cause in &run.causes {
+        let place = if cause.nodes.is_empty() { "the cluster".to_owned() } else { cause.nodes.join(", ") };
+        blocks.extend([
+            format!("### {} on {}", escape(&cause.code), escape(&place)),
+            escape(&cause.summary),
+            list(cause.evidence.iter().map(|line| escape(line))),
+            format!("**Fix:** {}", escape(&cause.fix)),
+        ]);
+    }
+    if !run.results.is_empty() {
+        blocks.push(matrix(run));
+    }
+    let fallbacks = run.environment.fallbacks.iter();
+    blocks.push(list(fallbacks.map(|fallback| format!("**Fallback:** {}", escape(&fallback.summary)))));
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n\n") + "\n"
+}
+
+fn matrix(run: &Run) -> String {
+    let probes = run.probes();
+    let line = |first: &str, cells: Vec<String>, last: &str| format!("| {first} | {} | {last} |", cells.join(" | "));
+    let mut lines = vec![
+        line("Node", probes.iter().map(ToString::to_string).collect(), "Ready to proved"),
+        line("---", vec!["---".to_owned(); probes.len()], "---"),
+    ];
+    for node in run.rows() {
+        let cell = |&probe| match run.result(node, probe).map(|result| result.status) {
+            Some(status @ (Status::Fail | Status::Error)) => format!("**{status}**"),
+            status => status.map(|status| status.to_string()).unwrap_or_default(),
+        };
+        let proved = run.worker(node).and_then(|worker| worker.ready_to_proved_ms).map(duration);
+        lines.push(line(&escape(run.short_name(node)), probes.iter().map(cell).collect(), &proved.unwrap_or_default()));
+    }
+    lines.join("\n")
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.map(|item| format!("- {item}")).collect::<Vec<_>>().join("\n")
+}
+
+/// One line in which nothing is markup.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for c in printable(text).split_whitespace().collect::<Vec<_>>().join(" ").chars() {
+        if "\\`*_[]<>|#&~!$@".contains(c) || escaped.is_empty() && c.is_ascii_punctuation() {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::escape;
+
+    #[test]
+    fn text_stays_text() {
+        assert_eq!(escape("- <b>a|b</b>\n# [x](y) `z`"), r"\- \<b\>a\|b\</b\> \# \[x\](y) \`z\`");
+    }
+}

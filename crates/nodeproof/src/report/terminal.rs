@@ -1,0 +1,223 @@
+//! Text for people. Whatever came from a cluster or a file passes through [`printable`].
+
+use std::path::Path;
+
+use console::{Alignment, Style, measure_text_width, pad_str, style};
+use nodeproof_model::{
+    Listing, Probe, Run, Status, Step, Verdict,
+    text::{count, duration, printable},
+};
+use nodeproof_runner::clusters::Listed;
+
+use crate::output::program;
+
+pub fn run(run: &Run) -> String {
+    let (prerequisites, probes): (Vec<_>, Vec<_>) = run.probes().into_iter().partition(|probe| probe.is_prerequisite());
+    let sections =
+        [matrix(run, &prerequisites), matrix(run, &probes), workers(run), notes(run), causes(run), verdict(run)];
+    sections.iter().filter(|section| !section.is_empty()).map(|section| format!("\n{section}")).collect()
+}
+
+fn matrix(run: &Run, probes: &[Probe]) -> String {
+    let header = [String::new()].into_iter().chain(probes.iter().map(Probe::to_string));
+    let row = |node: &&str| {
+        let cell = |&probe: &Probe| run.result(node, probe).map_or(String::new(), |result| status(result.status));
+        [printable(run.short_name(node))].into_iter().chain(probes.iter().map(cell)).collect()
+    };
+    if probes.is_empty() { String::new() } else { table(header, run.rows().iter().map(row)) }
+}
+
+fn workers(run: &Run) -> String {
+    let rows = run.workers.iter().map(|worker| {
+        let quarantine = if worker.released { "released" } else { "quarantined" };
+        let proved = worker.ready_to_proved_ms.map_or("-".to_owned(), duration);
+        vec![printable(&worker.name), printable(&worker.pool), word(worker.verdict), quarantine.to_owned(), proved]
+    });
+    if run.results.is_empty() {
+        String::new()
+    } else {
+        table(["", "pool", "verdict", "taint", "Ready to proved"], rows)
+    }
+}
+
+/// Why each cell that is not a plain pass is what it is, each reason once.
+fn notes(run: &Run) -> String {
+    let mut groups: Vec<(Status, &str, Vec<String>, Vec<&str>)> = Vec::new();
+    for result in &run.results {
+        let Some(reason) = result.reason.as_deref() else { continue };
+        let (probe, node) = (result.probe.to_string(), run.short_name(&result.node));
+        match groups.iter_mut().find(|(status, known, ..)| (*status, *known) == (result.status, reason)) {
+            Some((.., probes, nodes)) => {
+                probes.extend((!probes.contains(&probe)).then_some(probe));
+                nodes.extend((!nodes.contains(&node)).then_some(node));
+            }
+            None => groups.push((result.status, reason, vec![probe], vec![node])),
+        }
+    }
+    let mut text = String::new();
+    for (kind, reason, probes, nodes) in groups {
+        text += &labelled(&status(kind), &format!("{} on {}: {reason}", probes.join(", "), nodes.join(", ")));
+    }
+    for step in &run.steps {
+        // The run's own error, and a failed join's result, say it already.
+        let is_said = |error: &&String| {
+            run.error
+                .iter()
+                .chain(run.results.iter().flat_map(|result| &result.reason))
+                .any(|said| said.contains(*error))
+        };
+        if let Some(error) = step.error.as_ref().filter(|error| !is_said(error)) {
+            text += &labelled(&style("warning").yellow().to_string(), &format!("{}: {error}", step_title(run, step)));
+        }
+    }
+    for fallback in &run.environment.fallbacks {
+        text += &labelled(&style("fallback").yellow().to_string(), &fallback.summary);
+    }
+    text
+}
+
+fn causes(run: &Run) -> String {
+    let each = run.causes.iter().map(|cause| {
+        let place = if cause.nodes.is_empty() { "the cluster".to_owned() } else { cause.nodes.join(", ") };
+        let title = format!("{} on {}", style(printable(&cause.code)).red().bold(), printable(&place));
+        let (summary, evidence) = (labelled("cause", &cause.summary), labelled("evidence", &cause.evidence.join("\n")));
+        format!("{title}\n{summary}{evidence}{}", labelled("fix", &cause.fix))
+    });
+    each.collect::<Vec<_>>().join("\n")
+}
+
+fn verdict(run: &Run) -> String {
+    let error = run.error.as_ref().map(|error| labelled(&word(Verdict::Error), error) + "\n").unwrap_or_default();
+    let took = run.duration_ms().map(|millis| format!(" in {}", duration(millis))).unwrap_or_default();
+    let on = run.environment.kubernetes.as_ref().zip(run.environment.cni);
+    let on = on.map(|(version, cni)| format!(" (Kubernetes {}, {cni})", printable(version))).unwrap_or_default();
+    let deliberate = if run.deliberate { "; a fault was caused on purpose" } else { "" };
+    let verdict = colour(run.verdict).bold().apply_to(run.verdict.to_string().to_uppercase());
+    format!("{error}{verdict}{took}: {}{on}{deliberate}\n", run.headline())
+}
+
+pub fn next_steps(run: &Run, store: &Path) -> String {
+    let (program, cluster, directory) = (program(), &run.cluster, store.join(&run.id));
+    let mut text = String::new();
+    if directory.join("run.json").is_file() {
+        text += &format!("Stored in {}\n", directory.display());
+    }
+    if run.kept && run.command == nodeproof_model::Command::E2e {
+        text += &format!("Cluster {cluster} is kept:\n");
+        for command in ["kubectl --cluster @ -- get nodes", "check --cluster @", "down --cluster @"] {
+            text += &format!("  {program} {}\n", command.replace('@', cluster));
+        }
+    }
+    text
+}
+
+pub fn step_title(run: &Run, step: &Step) -> String {
+    printable(&match &step.node {
+        Some(node) => format!("{}: {}", run.short_name(node), step.name),
+        None => step.name.clone(),
+    })
+}
+
+/// The head of `show`: what the run ran on, and its steps.
+pub fn steps(run: &Run) -> String {
+    let started = run.started_at.strftime("%F %T UTC").to_string();
+    let facts = [("Run", run.id.clone()), ("Scenario", run.scenario.clone()), ("Started", started)];
+    let facts: String =
+        facts.into_iter().chain(run.environment.lines()).map(|(label, value)| labelled(label, &value)).collect();
+    let rows = run.steps.iter().map(|step| {
+        vec![step_title(run, step), step.status.to_string(), step.duration_ms.map(duration).unwrap_or_default()]
+    });
+    format!("{facts}\n{}", table(["step", "status", "time"], rows))
+}
+
+pub fn runs(listing: &Listing, store: &Path) -> String {
+    let rows = listing.runs.iter().map(|run| {
+        let passed = run.workers.iter().filter(|verdict| **verdict == Verdict::Pass).count();
+        let deliberate = if run.deliberate && !run.causes.is_empty() { " (deliberate)" } else { "" };
+        vec![
+            printable(&run.id),
+            if run.running { "running".to_owned() } else { word(run.verdict) },
+            format!("{passed}/{}", run.workers.len()),
+            run.command.to_string(),
+            printable(&run.scenario),
+            run.cni.map(|cni| cni.to_string()).unwrap_or_default(),
+            run.duration_ms.map(duration).unwrap_or_default(),
+            printable(&run.causes.join(", ")) + deliberate,
+        ]
+    });
+    let text = match listing.runs.len() {
+        0 => format!("{} has no runs yet; `{} e2e` makes one.\n", store.display(), program()),
+        _ => table(["run", "verdict", "passed", "command", "scenario", "network", "time", "causes"], rows),
+    };
+    text + &listing.unreadable.iter().map(|run| labelled("unreadable", &run.error)).collect::<String>()
+}
+
+pub fn clusters(clusters: &[Listed]) -> String {
+    let rows = clusters.iter().map(|cluster| {
+        let known = [
+            cluster.kubernetes.clone(),
+            cluster.cni.map(|cni| cni.to_string()),
+            cluster.engine.map(|engine| engine.to_string()),
+            cluster.created_at.map(|time| time.strftime("%F %R UTC").to_string()),
+        ];
+        let first = [printable(&cluster.name), cluster.status.to_string(), cluster.workers.len().to_string()];
+        first.into_iter().chain(known.map(Option::unwrap_or_default)).collect()
+    });
+    match clusters {
+        [] => format!("There are no clusters; `{} e2e --keep` makes one.", program()),
+        _ => table(["cluster", "status", "workers", "kubernetes", "network", "engine", "created"], rows),
+    }
+}
+
+pub fn down(removed: &[String], left: &[(String, String)]) -> String {
+    let names = if removed.is_empty() { String::new() } else { format!(": {}", removed.join(", ")) };
+    let left = left.iter().map(|(name, reason)| format!("\nLeft {name}: {reason}"));
+    printable(&format!("Removed {}{names}.{}", count(removed.len(), "cluster"), left.collect::<String>()))
+}
+
+fn status(status: Status) -> String {
+    match status {
+        Status::Pass => word(Verdict::Pass),
+        Status::Fail => word(Verdict::Fail),
+        Status::Blocked => word(Verdict::Blocked),
+        Status::Error => word(Verdict::Error),
+        Status::Skipped => style("skipped").dim().to_string(),
+    }
+}
+
+/// A failure is in capitals, so that it stands out where there is no colour.
+fn word(verdict: Verdict) -> String {
+    let text = verdict.to_string();
+    colour(verdict)
+        .apply_to(if matches!(verdict, Verdict::Fail | Verdict::Error) { text.to_uppercase() } else { text })
+        .to_string()
+}
+
+fn colour(verdict: Verdict) -> Style {
+    match verdict {
+        Verdict::Pass => Style::new().green(),
+        Verdict::Fail => Style::new().red().bold(),
+        Verdict::Blocked | Verdict::Interrupted => Style::new().yellow(),
+        Verdict::Error => Style::new().magenta().bold(),
+    }
+}
+
+/// A label, and text whose further lines keep clear of the labels' column.
+fn labelled(label: &str, text: &str) -> String {
+    const WIDTH: usize = 11;
+    let body = printable(text.trim_end()).replace('\n', &format!("\n{:WIDTH$} ", ""));
+    format!("{} {body}\n", pad_str(label, WIDTH, Alignment::Left, None))
+}
+
+fn table(header: impl IntoIterator<Item = impl ToString>, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let header = header.into_iter().map(|title| style(title.to_string()).bold().to_string()).collect();
+    let rows: Vec<Vec<String>> = [header].into_iter().chain(rows).collect();
+    let width =
+        |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| measure_text_width(cell)).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
+        format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}

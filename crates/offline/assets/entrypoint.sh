@@ -1,0 +1,56 @@
+#!/bin/sh
+# Makes a privileged container fit to be a node, then becomes systemd.
+set -eu
+
+# A writable /sys would tell systemd that it owns the machine's devices.
+mount -o remount,ro /sys
+mount --make-rshared /
+
+rm -f /etc/machine-id
+systemd-machine-id-setup
+
+# The kubelet insists on these values, and they belong to the host. It gets files that hold them.
+for setting in vm/overcommit_memory=1 kernel/panic=10 kernel/panic_on_oops=1; do
+    name=${setting%=*}
+    echo "${setting#*=}" >"/kind/sysctl-${name#*/}"
+    mount --bind "/kind/sysctl-${name#*/}" "/proc/sys/$name"
+done
+
+# On cgroup v1 the kubelet's root must exist in every hierarchy. Each is made a mount point, or
+# systemd would tidy the empty group away.
+if [ ! -f /sys/fs/cgroup/cgroup.controllers ]; then
+    mount --make-rprivate /sys/fs/cgroup
+    for hierarchy in $(findmnt --list --noheadings --types cgroup --output TARGET); do
+        for group in kubelet kubelet.slice; do
+            mkdir -p "$hierarchy/$group"
+            if [ -f "$hierarchy/cpuset.cpus" ]; then
+                cat "$hierarchy/cpuset.cpus" >"$hierarchy/$group/cpuset.cpus"
+                cat "$hierarchy/cpuset.mems" >"$hierarchy/$group/cpuset.mems"
+            fi
+            mount --bind "$hierarchy/$group" "$hierarchy/$group"
+        done
+    done
+fi
+
+# Docker's resolver is on this container's loopback, where pods cannot reach it: CoreDNS would
+# forward to itself. So it is given the gateway's address, which means the same in every pod.
+resolver=127.0.0.11
+gateway=$(ip -4 route show default | cut -d ' ' -f 3)
+port() { ss --no-header --listening --numeric "--$1" src $resolver | sed -n "s/.*$resolver:\([0-9]*\).*/\1/p"; }
+if [ -n "$gateway" ] && [ -n "$(port udp)" ]; then
+    redirect="ip daddr $gateway udp dport 53 dnat to $resolver:$(port udp)
+              ip daddr $gateway tcp dport 53 dnat to $resolver:$(port tcp)"
+    nft -f - <<RULES
+table ip nodeproof-resolver {
+    chain pods { type nat hook prerouting priority -110; $redirect; }
+    chain node { type nat hook output priority -110; $redirect; }
+}
+RULES
+    echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet
+    # The file is a mount, so it is rewritten in place.
+    configuration=$(sed "s/^nameserver .*/nameserver $gateway/" /etc/resolv.conf)
+    echo "$configuration" >/etc/resolv.conf
+fi
+echo 1 >/proc/sys/net/ipv4/ip_forward
+
+exec "$@"

@@ -1,0 +1,90 @@
+//! The state, events and logs of the pods behind a failure.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, LogParams},
+};
+use nodeproof_model::Evidence;
+
+use crate::{pods, prerequisites};
+
+/// Short, since the kubelet that would serve the logs may be the very thing that is broken.
+const PATIENCE: Duration = Duration::from_secs(3);
+const MOST_PODS: usize = 6;
+
+/// What could not be had is said in its place, so gathering evidence never fails.
+async fn or_why<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    match tokio::time::timeout(PATIENCE, call).await {
+        Ok(outcome) => outcome.map_err(|error| format!("(not available: {error})")),
+        Err(_) => Err(format!("(not available: no answer in {PATIENCE:?})")),
+    }
+}
+
+pub(crate) async fn named_pods(client: &Client, namespace: &str, names: &[String]) -> Vec<Evidence> {
+    let selector = format!("{} in ({})", pods::POD_LABEL, names.join(","));
+    selected_pods(client, namespace, &selector).await
+}
+
+pub(crate) async fn selected_pods(client: &Client, namespace: &str, selector: &str) -> Vec<Evidence> {
+    let api = Api::<Pod>::namespaced(client.clone(), namespace);
+    let found = or_why(api.list(&ListParams::default().labels(selector))).await;
+    describe_all(client, found.map(|list| list.items)).await
+}
+
+/// The DaemonSet pods that are not ready on a node: most often the reason why the node is not.
+pub(crate) async fn unready_daemons(client: &Client, node: &str) -> Vec<Evidence> {
+    let found = or_why(prerequisites::daemon_pods(client, node)).await;
+    describe_all(client, found.map(|all| all.into_iter().filter(|pod| pods::is_ready(pod).is_err()).collect())).await
+}
+
+async fn describe_all(client: &Client, pods: Result<Vec<Pod>, String>) -> Vec<Evidence> {
+    match pods {
+        Ok(pods) => join_all(pods.iter().take(MOST_PODS).map(|pod| describe(client, pod))).await,
+        Err(text) => vec![Evidence { title: "Pods".to_owned(), text }],
+    }
+}
+
+async fn describe(client: &Client, pod: &Pod) -> Evidence {
+    let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+    let api = Api::<Pod>::namespaced(client.clone(), &namespace);
+    let logs = join_all(pods::containers(pod).map(|container| {
+        let (api, name) = (&api, &name);
+        async move {
+            let waits_to_restart = container.restart_count > 0 && container.started != Some(true);
+            let params = LogParams {
+                container: Some(container.name.clone()),
+                tail_lines: Some(60),
+                limit_bytes: Some(12 * 1024),
+                previous: waits_to_restart,
+                ..LogParams::default()
+            };
+            let log = or_why(api.logs(name, &params)).await.unwrap_or_else(|why| why);
+            format!("\nLog of {}:\n{}\n", container.name, log.trim_end())
+        }
+    }));
+    // A claim has the name of its pod, so its events are among these.
+    let (events, logs) = tokio::join!(events(client, &namespace, &name), logs);
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("no node");
+    let text = format!("State:\n{}\n\nEvents:\n{events}\n{}", pods::state(pod), logs.concat());
+    Evidence { title: format!("Pod {name} on {node}"), text }
+}
+
+async fn events(client: &Client, namespace: &str, name: &str) -> String {
+    let api = Api::<Event>::namespaced(client.clone(), namespace);
+    let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
+    let events = match or_why(api.list(&about)).await {
+        Ok(list) if list.items.is_empty() => return "(none)".to_owned(),
+        Ok(list) => list.items,
+        Err(why) => return why,
+    };
+    let line = |event: &Event| {
+        let [kind, reason, message] =
+            [&event.type_, &event.reason, &event.message].map(|part| part.as_deref().unwrap_or_default());
+        format!("{kind} {reason}: {message}")
+    };
+    events[events.len().saturating_sub(20)..].iter().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,161 @@
+//! Probe pods: how they are specified, and what their status means.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use kube::ResourceExt;
+use nodeproof_agent::{IDENTITY_VARIABLE, PATH_IN_IMAGE, Reply};
+use nodeproof_model::{CONTROL_PLANE_ROLE, ErrorKind, ProbeError, QUARANTINE_TAINT};
+use serde_json::{Value, json};
+
+use crate::poll::Unmet;
+
+pub(crate) const SERVICE_ACCOUNT: &str = "probe";
+/// The label by which Services and policies select one pod. Its value is the pod's name.
+pub(crate) const POD_LABEL: &str = "nodeproof/pod";
+pub(crate) const AGENT: &str = "agent";
+
+/// A container that meets the `restricted` Pod Security level.
+pub(crate) fn container(name: &str, image: &str, identity: &str, arguments: &[&str]) -> Value {
+    json!({
+        "name": name,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": [PATH_IN_IMAGE],
+        // The kubelet would expand `$(NAME)` in an argument.
+        "args": arguments.iter().map(|argument| argument.replace('$', "$$")).collect::<Vec<_>>(),
+        "env": [{ "name": IDENTITY_VARIABLE, "value": identity }],
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": { "drop": ["ALL"] },
+        },
+    })
+}
+
+/// A pod that the real scheduler has to place on `node`.
+///
+/// Setting `nodeName` would pass the scheduler by, and a late-binding claim would never bind. The
+/// pod tolerates only the taints that are there by design, so that any other one is noticed.
+pub(crate) fn pod(name: &str, node: &str, container: Value) -> Value {
+    let on_node = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] });
+    let tolerations = [QUARANTINE_TAINT, CONTROL_PLANE_ROLE]
+        .map(|key| json!({ "key": key, "operator": "Exists", "effect": "NoSchedule" }));
+    json!({
+        "metadata": { "name": name, "labels": { POD_LABEL: name } },
+        "spec": {
+            "affinity": { "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [on_node] },
+            } },
+            "tolerations": tolerations,
+            "serviceAccountName": SERVICE_ACCOUNT,
+            "enableServiceLinks": false,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 0,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": 65532,
+                "runAsGroup": 65532,
+                "fsGroup": 65532,
+                "seccompProfile": { "type": "RuntimeDefault" },
+            },
+            "containers": [container],
+        },
+    })
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses).flatten())
+}
+
+fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or("Pending")
+}
+
+/// The pod's phase, and what keeps its containers from running.
+pub(crate) fn state(pod: &Pod) -> String {
+    let mut state = format!("{} is {}", pod.name_any(), phase(pod));
+    for container in containers(pod).filter(|container| !container.ready) {
+        let now = container.state.clone().unwrap_or_default();
+        let (reason, message) = match (now.waiting, now.terminated) {
+            (Some(waiting), _) => (waiting.reason.unwrap_or_default(), waiting.message),
+            (_, Some(ended)) => {
+                (format!("exit {} {}", ended.exit_code, ended.reason.unwrap_or_default()), ended.message)
+            }
+            _ => ("running, not ready".to_owned(), None),
+        };
+        state += &format!("; {}: {reason}", container.name);
+        state.extend(message.map(|message| format!(" ({})", message.trim())));
+    }
+    state
+}
+
+pub(crate) fn is_placed(pod: &Pod, node: &str) -> Result<(), Unmet> {
+    match pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) {
+        Some(placed) if placed == node => Ok(()),
+        Some(other) => Err(Unmet::Final(ErrorKind::WrongAnswer.error(format!("the pod was placed on {other}")))),
+        None => {
+            let why = condition(pod, "PodScheduled").and_then(|scheduled| scheduled.message.as_deref());
+            Err(ErrorKind::Unschedulable.error(why.unwrap_or("no scheduler has looked at the pod")).into())
+        }
+    }
+}
+
+pub(crate) fn is_ready(pod: &Pod) -> Result<(), Unmet> {
+    if condition(pod, "Ready").is_some_and(|ready| ready.status == "True") { Ok(()) } else { Err(unmet(pod)) }
+}
+
+pub(crate) fn has_succeeded(pod: &Pod) -> Result<(), Unmet> {
+    // The phase follows the containers only once the sandbox is torn down, which takes seconds.
+    let exit = |container: &ContainerStatus| Some(container.state.as_ref()?.terminated.as_ref()?.exit_code);
+    let done = containers(pod).any(|container| container.name == AGENT && exit(container) == Some(0));
+    if done { Ok(()) } else { Err(unmet(pod)) }
+}
+
+fn unmet(pod: &Pod) -> Unmet {
+    let error = ErrorKind::NotReady.error(state(pod));
+    if matches!(phase(pod), "Failed" | "Succeeded") { Unmet::Final(error) } else { Unmet::Pending(error) }
+}
+
+/// The reply that a finished container left as its termination message.
+pub(crate) fn reply(pod: &Pod, container: &str) -> Result<Reply, ProbeError> {
+    let status = containers(pod).find(|status| status.name == container);
+    let message = status.and_then(|status| status.state.as_ref()?.terminated.as_ref()?.message.as_deref());
+    serde_json::from_str(message.unwrap_or_default())
+        .map_err(|error| ErrorKind::WrongAnswer.error(format!("{container} left no readable reply: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_status(status: Value) -> Pod {
+        let mut pod = pod("p", "w", container(AGENT, "image", "ns/p", &["serve"]));
+        pod["status"] = status;
+        serde_json::from_value(pod).unwrap()
+    }
+
+    #[test]
+    fn only_the_scheduler_places_a_pod_and_no_stray_taint_is_tolerated() {
+        let spec = with_status(json!({})).spec.unwrap();
+        assert_eq!(spec.node_name, None);
+        let keys: Vec<_> = spec.tolerations.unwrap().into_iter().map(|toleration| toleration.key.unwrap()).collect();
+        assert_eq!(keys, [QUARANTINE_TAINT, CONTROL_PLANE_ROLE]);
+    }
+
+    #[test]
+    fn a_waiting_container_is_explained_and_a_failed_pod_is_not_waited_for() {
+        let status = |phase: &str| {
+            let state = json!({ "waiting": { "reason": "ErrImagePull", "message": "no such host" } });
+            let container = json!({ "name": AGENT, "ready": false, "state": state });
+            with_status(json!({ "phase": phase, "containerStatuses": [container] }))
+        };
+        assert_eq!(state(&status("Pending")), "p is Pending; agent: ErrImagePull (no such host)");
+        assert!(matches!(is_ready(&status("Pending")), Err(Unmet::Pending(_))));
+        assert!(matches!(has_succeeded(&status("Failed")), Err(Unmet::Final(_))));
+    }
+}

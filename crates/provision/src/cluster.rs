@@ -1,0 +1,92 @@
+//! One cluster's containers and network on an engine, and their removal.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Result, ensure};
+use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
+use futures::future::try_join_all;
+use nodeproof_host::{retry, within};
+use nodeproof_model::{Plan, Version};
+use tokio_util::task::TaskTracker;
+
+use crate::{Engine, Node, OWNER_LABEL, images, network, optional};
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub engine: Engine,
+    pub plan: Plan,
+    /// Tells this cluster's things from those of a namesake.
+    pub(crate) id: String,
+    /// Creations that go on in the engine even if no one awaits them. Teardown waits for these.
+    pub(crate) creating: TaskTracker,
+}
+
+impl Cluster {
+    /// Creates nothing.
+    pub fn new(engine: Engine, plan: Plan, id: &str) -> Cluster {
+        Cluster { engine, plan, id: id.to_owned(), creating: TaskTracker::new() }
+    }
+
+    pub fn control_plane(&self) -> Node {
+        self.engine.node(&self.plan.control_plane())
+    }
+
+    /// The control plane's exact version.
+    pub async fn kubernetes_version(&self) -> Result<Version> {
+        images::parse_version(&self.control_plane().run(&["cat", "/kind/version"]).await?)
+    }
+
+    pub(crate) fn network(&self) -> String {
+        format!("nodeproof-{}", self.plan.cluster)
+    }
+
+    pub(crate) fn labels(&self) -> HashMap<String, String> {
+        HashMap::from([
+            (OWNER_LABEL.to_owned(), self.id.clone()),
+            ("nodeproof.cluster".to_owned(), self.plan.cluster.clone()),
+        ])
+    }
+
+    /// Fails if the engine has anything under a name that this cluster needs.
+    pub async fn check_names_are_free(&self) -> Result<()> {
+        let docker = &self.engine.docker;
+        for name in self.plan.node_names() {
+            let taken = optional(docker.inspect_container(&name, None).await)?.is_some();
+            ensure!(!taken, "the engine already has a container named {name}; choose another --name");
+        }
+        let taken = optional(docker.inspect_network(&self.network(), None).await)?.is_some();
+        ensure!(!taken, "the engine already has a network named {}; choose another --name", self.network());
+        Ok(())
+    }
+
+    /// Removes this cluster's containers, their volumes and its network, and nothing else.
+    pub async fn tear_down(&self) -> Result<()> {
+        self.creating.close();
+        let settled = async { Ok(self.creating.wait().await) };
+        let settled = within(Duration::from_secs(60), "waiting for containers that were being created", settled).await;
+        retry(Duration::from_secs(60), "removing the cluster", || self.remove()).await.and(settled)
+    }
+
+    async fn remove(&self) -> Result<()> {
+        let docker = &self.engine.docker;
+        let networks = network::labelled(&self.engine, &format!("{OWNER_LABEL}={}", self.id)).await?;
+        // The network is made first and removed last, so without it there is nothing of ours.
+        let Some(network) = networks.first() else { return Ok(()) };
+
+        let all = docker.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })).await?;
+        let ours = all.into_iter().filter(|container| {
+            let label = |key| container.labels.as_ref().and_then(|labels| labels.get(key));
+            // kind's container cannot carry our label. It is ours if kind put it on our network.
+            let on_network =
+                container.host_config.as_ref().and_then(|host| host.network_mode.as_ref()) == Some(network);
+            label(OWNER_LABEL) == Some(&self.id)
+                || on_network && label("io.x-k8s.kind.cluster") == Some(&self.plan.cluster)
+        });
+        let remove = async |id: String| {
+            let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+            optional(docker.remove_container(&id, Some(options)).await)
+        };
+        try_join_all(ours.filter_map(|container| container.id).map(remove)).await?;
+        optional(docker.remove_network(network).await).map(drop)
+    }
+}

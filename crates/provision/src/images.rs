@@ -1,0 +1,143 @@
+//! Getting images into the engine, and from there or from archives into nodes.
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use futures::TryStreamExt;
+use nodeproof_host::{archive, process, within};
+use nodeproof_model::{Image, Version};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::{BRIEF, Engine, Node, optional};
+
+/// A registry that has not answered by then counts as out of reach.
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
+const TRANSFER: Duration = Duration::from_secs(20 * 60);
+
+/// The images that kind v0.31.0 was released with: minor, patch and digest.
+const STOCK: [(u16, u16, &str); 5] = [
+    (35, 0, "452d707d4862f52530247495d180205e029056831160e22870e37e3f6c1ac31f"),
+    (34, 3, "08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48"),
+    (33, 7, "d26ef333bdb2cbe9862a0f7c3803ecc7b4303d8cea8e814b481b09949d353040"),
+    (32, 11, "5fc52d52a7b9574015299724bd68f183702956aa4a2116ae75a63cb574b35af8"),
+    (31, 14, "6f86cf509dbb42767b6e79debc3f2c32e4ee01386f0489b3b2be24b0a55aac2b"),
+];
+
+/// The `kindest/node` image for a version: by digest where we know one, else by its exact tag.
+pub fn stock(version: Version) -> Result<String> {
+    let pinned = STOCK.iter().find(|(minor, patch, _)| version.admits(Version { minor: *minor, patch: Some(*patch) }));
+    match pinned {
+        Some((minor, patch, digest)) => Ok(format!("kindest/node:v1.{minor}.{patch}@sha256:{digest}")),
+        None if version.patch.is_some() => Ok(format!("kindest/node:v{version}")),
+        None => Err(anyhow!("no kindest/node image is pinned for Kubernetes {version}; give its patch version too")),
+    }
+}
+
+/// The image's id, if the engine has it.
+pub async fn find(engine: &Engine, reference: &str) -> Result<Option<String>> {
+    Ok(optional(engine.docker.inspect_image(reference).await)?.and_then(|image| image.id))
+}
+
+/// Makes sure that the engine has an image, pulling it if need be.
+pub async fn obtain(engine: &Engine, reference: &str) -> Result<Image> {
+    let image = |id, source: &str| Image { reference: reference.to_owned(), id, source: source.to_owned() };
+    if let Some(id) = find(engine, reference).await? {
+        return Ok(image(Some(id), "engine"));
+    }
+    pull(engine, reference).await.with_context(|| format!("{reference} is not in the engine and cannot be pulled"))?;
+    Ok(image(find(engine, reference).await?, "registry"))
+}
+
+/// Goes by the docker command, which knows the user's credential helpers.
+async fn pull(engine: &Engine, reference: &str) -> Result<()> {
+    anyhow::ensure!(engine.network_namespace.is_none(), "the private engine has no route to any registry");
+    let (mut child, group) = process::spawn(engine.cli().args(["pull", "--", &archive::qualified(reference)]))?;
+    if let Some(stdout) = &mut child.stdout {
+        // With a full reference, docker prints nothing until the registry has answered.
+        within(FIRST_ANSWER, "waiting for the registry", async { Ok(stdout.read(&mut [0]).await?) }).await?;
+    }
+    process::finish("docker pull", child, group, TRANSFER).await.map(drop)
+}
+
+/// The Kubernetes version that a node image says it holds.
+pub async fn kubernetes_version(engine: &Engine, reference: &str) -> Result<Version> {
+    let mut cat = engine.cli();
+    cat.args(["run", "--rm", "--network=none", "--entrypoint=cat", "--", reference, "/kind/version"]);
+    let text =
+        process::output(&mut cat, BRIEF).await.with_context(|| format!("{reference} is not a kind node image"))?;
+    parse_version(&text)
+}
+
+/// Reads `/kind/version`, passing over the suffix of a pre-release or a build.
+pub(crate) fn parse_version(text: &str) -> Result<Version> {
+    Ok(text.split(['-', '+']).next().unwrap_or_default().parse()?)
+}
+
+/// Loads an archive into the engine.
+pub async fn load_into_engine(engine: &Engine, path: &Path) -> Result<()> {
+    process::output(engine.cli().args(["load", "--quiet", "--input"]).arg(path), TRANSFER).await.map(drop)
+}
+
+/// Writes images of the engine to an archive.
+pub async fn save(engine: &Engine, references: &[&str], path: &Path) -> Result<()> {
+    let write = within(TRANSFER, "saving images", async {
+        let mut file = tokio::fs::File::create(path).await?;
+        let mut chunks = engine.docker.export_images(references);
+        while let Some(chunk) = chunks.try_next().await? {
+            file.write_all(&chunk).await?;
+        }
+        Ok(file.flush().await?)
+    });
+    write.await.with_context(|| format!("saving {} to {}", references.join(", "), path.display()))
+}
+
+pub async fn load_files(node: &Node, archives: &[PathBuf]) -> Result<()> {
+    for path in archives {
+        let load = async { load(node, archive::open(path)?).await };
+        load.await.with_context(|| format!("loading {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Imports an archive into a node's containerd.
+///
+/// Unlike `kind load`, this imports the node's platform only. Docker's containerd image store saves
+/// an index that names every platform and holds one, and importing them all fails on the missing ones.
+pub(crate) async fn load(node: &Node, archive: impl Read + Send + 'static) -> Result<()> {
+    let script = r#"snapshotter=$(sed -n 's/^ *snapshotter *= *"\(..*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
+        exec ctr --namespace=k8s.io images import --snapshotter="${snapshotter:-overlayfs}" -"#;
+    node.feed(&["sh", "-c", script], archive, TRANSFER).await.map(drop).context("importing images")
+}
+
+/// Gives a worker of another version the cluster's kube-proxy image, which its own node image lacks.
+pub async fn share_kube_proxy(control_plane: &Node, worker: &Node) -> Result<()> {
+    let script = r#"exec ctr --namespace=k8s.io images export - "registry.k8s.io/kube-proxy:$(cat /kind/version)""#;
+    let export = within(BRIEF, "exporting kube-proxy's image", async {
+        let (mut exported, mut archive) = (control_plane.attach(&["sh", "-c", script]).await?, Vec::new());
+        while let Some(chunk) = exported.output.try_next().await? {
+            if let bollard::container::LogOutput::StdOut { message } = chunk {
+                archive.extend_from_slice(&message);
+            }
+        }
+        Ok(archive)
+    });
+    load(worker, std::io::Cursor::new(export.await?)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stock_image_is_never_another_patch_than_the_one_asked_for() {
+        let stock = |version: &str| stock(version.parse().unwrap());
+        assert!(stock("1.34").unwrap().starts_with("kindest/node:v1.34.3@sha256:08497ee1"));
+        assert_eq!(stock("1.34.3").unwrap(), stock("1.34").unwrap());
+        assert_eq!(stock("1.34.0").unwrap(), "kindest/node:v1.34.0");
+        assert!(stock("1.99").is_err());
+    }
+}

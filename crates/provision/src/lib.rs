@@ -1,0 +1,52 @@
+//! Makes clusters and removes them: a control plane by kind, and workers as containers of our own.
+//!
+//! Every function here is one step. Their order, and what to fall back on, is the runner's business.
+
+pub mod agent;
+pub mod calico;
+mod cluster;
+mod dial;
+mod engine;
+pub mod faults;
+pub mod images;
+pub mod kind;
+pub mod network;
+mod node;
+pub mod routed;
+pub mod state;
+pub mod taints;
+pub mod volumes;
+pub mod worker;
+
+use std::time::Duration;
+
+pub use cluster::Cluster;
+pub use dial::ApiAccess;
+pub use engine::Engine;
+pub use node::Node;
+
+/// On every network and worker container that we make. Its value is the cluster's unique id.
+const OWNER_LABEL: &str = "nodeproof.cluster-id";
+
+/// For a call to the engine or the API server that should be over in a moment.
+const BRIEF: Duration = Duration::from_secs(60);
+
+fn has_status(error: &bollard::errors::Error, code: u16) -> bool {
+    matches!(error, bollard::errors::Error::DockerResponseServerError { status_code, .. } if *status_code == code)
+}
+
+/// Turns the engine's "no such thing" into `None`.
+fn optional<T>(outcome: Result<T, bollard::errors::Error>) -> anyhow::Result<Option<T>> {
+    match outcome {
+        Err(error) if has_status(&error, 404) => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
+}
+
+/// Unpredictable lower-case letters and digits.
+fn random_text(length: usize) -> anyhow::Result<String> {
+    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    let mut bytes = vec![0; length];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
+    Ok(bytes.into_iter().map(|byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()])).collect())
+}

@@ -1,0 +1,131 @@
+//! Running commands in a node's container.
+
+use std::{io::Read, pin::Pin, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use bollard::{
+    Docker,
+    container::LogOutput,
+    exec::{CreateExecOptions, StartExecResults},
+};
+use futures::{Stream, TryStreamExt};
+use nodeproof_host::{blocking, process::last_lines, retry, within};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::{BRIEF, optional};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub(crate) docker: Docker,
+    pub name: String,
+}
+
+pub(crate) struct Attached {
+    id: String,
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub output: Pin<Box<dyn Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>,
+}
+
+impl Node {
+    pub(crate) fn new(docker: Docker, name: &str) -> Node {
+        Node { docker, name: name.to_owned() }
+    }
+
+    /// Runs a quick command and gives its standard output.
+    pub async fn run(&self, command: &[&str]) -> Result<String> {
+        self.feed(command, std::io::empty(), BRIEF).await
+    }
+
+    /// Runs a command with `input` as its standard input, and gives its standard output.
+    pub async fn feed(&self, command: &[&str], input: impl Read + Send + 'static, limit: Duration) -> Result<String> {
+        let program = command.first().copied().unwrap_or_default();
+        let run = within(limit, "waiting for it", async {
+            let Attached { id, input: sink, mut output } = self.attach(command).await?;
+            let (mut stdout, mut printed) = (Vec::new(), Vec::new());
+            let read = async {
+                while let Some(chunk) = output.try_next().await? {
+                    if let LogOutput::StdOut { message } = &chunk {
+                        stdout.extend_from_slice(message);
+                    }
+                    printed.extend_from_slice(chunk.as_ref());
+                }
+                anyhow::Ok(())
+            };
+            let (sent, read) = tokio::join!(send(input, sink), read);
+            let code = retry(Duration::from_secs(10), "waiting for its exit status", || async {
+                let exec = self.docker.inspect_exec(&id).await?;
+                exec.exit_code.filter(|_| exec.running != Some(true)).context("it is still running")
+            });
+            // A command that fails stops reading, so its own words say more than the broken pipe.
+            match code.await? {
+                0 => sent.and(read).map(|()| String::from_utf8_lossy(&stdout).into_owned()),
+                code => bail!("exit status {code}: {}", last_lines(&String::from_utf8_lossy(&printed))),
+            }
+        });
+        run.await.with_context(|| format!("{program} failed in {}", self.name))
+    }
+
+    pub(crate) async fn attach(&self, command: &[&str]) -> Result<Attached> {
+        let options = CreateExecOptions {
+            cmd: Some(command.to_vec()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..Default::default()
+        };
+        let id = self.docker.create_exec(&self.name, options).await?.id;
+        match self.docker.start_exec(&id, None).await? {
+            StartExecResults::Attached { input, output } => Ok(Attached { id, input, output }),
+            StartExecResults::Detached => bail!("the engine did not attach to the command"),
+        }
+    }
+
+    /// Replaces a file in one step, so that no watcher sees half of it.
+    pub async fn write(&self, path: &str, mode: &str, content: impl Into<Vec<u8>>) -> Result<()> {
+        let script = r#"mkdir -p "${1%/*}" && cat >"$1.$$" && chmod "$2" "$1.$$" && mv "$1.$$" "$1""#;
+        self.feed(&["sh", "-c", script, "sh", path, mode], std::io::Cursor::new(content.into()), BRIEF).await.map(drop)
+    }
+
+    /// Makes an nftables table of our own hold exactly these chains.
+    ///
+    /// Rules go in separate tables because Felix and kube-proxy rewrite theirs.
+    pub(crate) async fn set_table(&self, name: &str, chains: &str) -> Result<()> {
+        let rules = format!("table ip {name}\ndelete table ip {name}\ntable ip {name} {{\n{chains}\n}}\n");
+        self.feed(&["nft", "-f", "-"], std::io::Cursor::new(rules), BRIEF).await.map(drop)
+    }
+
+    pub async fn is_running(&self) -> Result<bool> {
+        let container = optional(self.docker.inspect_container(&self.name, None).await)?;
+        Ok(container.and_then(|container| container.state?.running).unwrap_or(false))
+    }
+
+    /// The node's address on its cluster's network.
+    pub(crate) async fn address(&self) -> Result<std::net::Ipv4Addr> {
+        let settings = self.docker.inspect_container(&self.name, None).await?.network_settings;
+        let networks = settings.and_then(|settings| settings.networks).unwrap_or_default();
+        let address = networks.into_values().find_map(|network| network.ip_address?.parse().ok());
+        address.with_context(|| format!("{} has no address; it may have stopped", self.name))
+    }
+}
+
+async fn send(mut input: impl Read + Send + 'static, mut sink: Pin<Box<dyn AsyncWrite + Send>>) -> Result<()> {
+    let copy = async {
+        loop {
+            let chunk;
+            (input, chunk) = blocking(move || {
+                let mut chunk = Vec::new();
+                input.by_ref().take(1 << 20).read_to_end(&mut chunk)?;
+                Ok((input, chunk))
+            })
+            .await?;
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            sink.write_all(&chunk).await?;
+        }
+    };
+    let copied = copy.await;
+    // It fails when the command has ended already, which its exit status will tell about.
+    let _ = sink.shutdown().await;
+    copied
+}

@@ -1,0 +1,48 @@
+//! The routed network: the reference CNI plugins, and a static route to every other node's pods.
+//!
+//! It needs no image, which makes it the fallback for Calico. It enforces no NetworkPolicy.
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use ipnet::Ipv4Net;
+use kube::{Api, Client};
+use nodeproof_host::retry;
+use serde_json::json;
+
+use crate::{BRIEF, Cluster};
+
+/// Connects the pods of these nodes, all of which must have registered. It may be repeated with more.
+pub async fn install(cluster: &Cluster, client: &Client, names: &[String]) -> Result<()> {
+    let members = try_join_all(names.iter().map(|name| async move {
+        let node = cluster.engine.node(name);
+        anyhow::Ok((node.address().await?, pod_range(client, name).await?, node))
+    }))
+    .await?;
+
+    try_join_all(members.iter().map(|(_, range, node)| async {
+        let peers = members.iter().filter(|(.., peer)| peer.name != node.name);
+        let routes: String = peers.map(|(address, range, _)| format!("route replace {range} via {address}\n")).collect();
+        node.feed(&["ip", "-batch", "-"], std::io::Cursor::new(routes), BRIEF).await?;
+
+        let pods = cluster.plan.pod_range;
+        let masquerade = format!("ip saddr {pods} ip daddr != {pods} masquerade");
+        let chain = format!("chain leaving {{ type nat hook postrouting priority 110; {masquerade}; }}");
+        node.set_table("nodeproof-routed", &chain).await?;
+
+        let mtu: u32 = node.run(&["cat", "/sys/class/net/eth0/mtu"]).await?.trim().parse()?;
+        let ipam = json!({ "type": "host-local", "ranges": [[{ "subnet": *range }]], "routes": [{ "dst": "0.0.0.0/0" }] });
+        let list = json!({ "cniVersion": "1.0.0", "name": "routed", "plugins": [{ "type": "ptp", "mtu": mtu, "ipam": ipam }] });
+        // Last, because this is what turns the node Ready.
+        node.write("/etc/cni/net.d/10-routed.conflist", "644", list.to_string()).await
+    }))
+    .await
+    .map(drop)
+}
+
+async fn pod_range(client: &Client, name: &str) -> Result<Ipv4Net> {
+    let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
+    retry(BRIEF, &format!("waiting for the pod range of {name}"), || async {
+        Ok(api.get(name).await?.spec.and_then(|spec| spec.pod_cidr).context("it has none")?.parse()?)
+    })
+    .await
+}

@@ -1,0 +1,105 @@
+//! What the user's state directory says of each cluster. It belongs to no store.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use nodeproof_host::{Home, Lock, write_atomically};
+use nodeproof_model::{EngineKind, Environment, Plan};
+use serde::{Deserialize, Serialize};
+
+use crate::random_text;
+
+const FORMAT: u32 = 1;
+const FILE: &str = "cluster.json";
+
+/// Written before anything is created on the engine, so that `down` can always find it all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    format: u32,
+    pub id: String,
+    pub created_at: Timestamp,
+    pub engine: EngineKind,
+    pub engine_address: String,
+    /// False while its first run is going, and for ever if that run was killed.
+    pub kept: bool,
+    /// Whether provisioning got to its end, so that there is something to check.
+    pub complete: bool,
+    pub plan: Plan,
+    pub environment: Environment,
+}
+
+impl State {
+    pub fn new(plan: Plan, engine: EngineKind, engine_address: &str) -> Result<State> {
+        Ok(State {
+            format: FORMAT,
+            id: random_text(16)?,
+            created_at: Timestamp::now(),
+            engine,
+            engine_address: engine_address.to_owned(),
+            kept: false,
+            complete: false,
+            plan,
+            environment: Environment::default(),
+        })
+    }
+
+    /// `name` must be a valid cluster name.
+    pub fn load(home: &Home, name: &str) -> Result<Option<State>> {
+        let path = home.state("clusters")?.join(name).join(FILE);
+        let read = || {
+            let json: serde_json::Value = match fs::read(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                bytes => serde_json::from_slice(&bytes?)?,
+            };
+            let newer = json["format"].as_u64().is_some_and(|format| format > FORMAT.into());
+            ensure!(!newer, "a newer nodeproof wrote it; upgrade this one");
+            Ok(Some(serde_json::from_value(json)?))
+        };
+        read().with_context(|| format!("reading {}", path.display()))
+    }
+
+    /// The names of all clusters, in order.
+    pub fn names(home: &Home) -> Result<Vec<String>> {
+        let entries = fs::read_dir(home.state("clusters")?)?.flatten().filter(|entry| entry.path().join(FILE).exists());
+        let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+}
+
+/// The sole right to change a cluster or to probe it.
+#[derive(Debug)]
+pub struct Claim {
+    directory: PathBuf,
+    _lock: Lock,
+}
+
+impl Claim {
+    /// Gives `None` if another process has the claim.
+    pub fn take(home: &Home, name: &str) -> Result<Option<Claim>> {
+        let directory = home.state(&format!("clusters/{name}"))?;
+        Ok(Lock::try_exclusive(&directory.join("lock"))?.map(|lock| Claim { directory, _lock: lock }))
+    }
+
+    pub fn is_held(home: &Home, name: &str) -> Result<bool> {
+        Ok(Lock::try_shared(&home.state("clusters")?.join(name).join("lock"))?.is_none())
+    }
+
+    /// Only the user can read it. It goes when the cluster does.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn save(&self, state: &State) -> Result<()> {
+        write_atomically(&self.directory.join(FILE), &serde_json::to_vec_pretty(state)?, 0o600)
+    }
+
+    pub fn forget(self) -> Result<()> {
+        fs::remove_dir_all(&self.directory).with_context(|| format!("removing {}", self.directory.display()))
+    }
+}

@@ -1,0 +1,196 @@
+//! Worker containers, made and joined as a machine controller would.
+
+use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use bollard::{
+    models::{ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum},
+    query_parameters::{CreateContainerOptions, LogsOptions},
+};
+use futures::TryStreamExt;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{
+    Api, Client,
+    api::{DeleteParams, PostParams},
+};
+use nodeproof_host::{process::last_lines, retry, sha256, within};
+use nodeproof_model::{Plan, PlannedWorker, QUARANTINE_TAINT};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde_json::{Value, json};
+
+use crate::{BRIEF, Cluster, Node, random_text};
+
+const BOOT: Duration = Duration::from_secs(120);
+const JOIN: Duration = Duration::from_secs(150);
+/// A token is deleted when its join ends. This bounds its life if we die first.
+const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(5);
+/// kind's node images look here for the configuration that kubeadm ran with.
+const JOIN_CONFIG: &str = "/kind/kubeadm.conf";
+
+/// Creates and starts a worker's container, and waits for its containerd.
+///
+/// It carries our labels and not kind's, or kind would refuse to make the control plane beside it.
+pub async fn boot(cluster: &Cluster, name: &str, image: &str) -> Result<Node> {
+    let node = cluster.engine.node(name);
+    let body = ContainerCreateBody {
+        image: Some(image.to_owned()),
+        hostname: Some(name.to_owned()),
+        labels: Some(cluster.labels()),
+        // systemd reports its progress only to a terminal.
+        tty: Some(true),
+        volumes: Some(vec!["/var".to_owned()]),
+        host_config: Some(host_config(cluster)),
+        ..Default::default()
+    };
+    let (docker, options) =
+        (node.docker.clone(), CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() });
+    cluster.creating.spawn(async move { docker.create_container(Some(options), body).await }).await??;
+    node.docker.start_container(name, None).await?;
+    // On cgroup v2, an exec before systemd has set itself up would spoil the root cgroup.
+    within(BOOT, &format!("waiting for {name} to boot"), await_systemd(&node)).await?;
+    retry(BOOT, "waiting for containerd", || node.run(&["ctr", "version"])).await?;
+    Ok(node)
+}
+
+/// What a kind node image needs from its container.
+fn host_config(cluster: &Cluster) -> HostConfig {
+    let info = &cluster.engine.info;
+    let has_option = |name: &str| info.security_options.iter().flatten().any(|option| option.contains(name));
+    let backing =
+        info.driver_status.iter().flatten().filter(|pair| pair.first().is_some_and(|key| key == "Backing Filesystem"));
+    let mut storage = info.driver.iter().chain(backing.flat_map(|pair| pair.last()));
+    let mut binds = vec!["/lib/modules:/lib/modules:ro".to_owned()];
+    if storage.any(|name| ["btrfs", "zfs", "xfs", "devicemapper"].contains(&name.as_str())) {
+        binds.push("/dev/mapper:/dev/mapper".to_owned());
+    }
+    HostConfig {
+        privileged: Some(true),
+        init: Some(false),
+        cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+        userns_mode: has_option("name=userns").then(|| "host".to_owned()),
+        network_mode: Some(cluster.network()),
+        security_opt: Some(vec!["seccomp=unconfined".to_owned(), "apparmor=unconfined".to_owned()]),
+        tmpfs: Some(HashMap::from(["/tmp", "/run"].map(|path| (path.to_owned(), String::new())))),
+        binds: Some(binds),
+        ..Default::default()
+    }
+}
+
+async fn await_systemd(node: &Node) -> Result<()> {
+    let options = LogsOptions { follow: true, stdout: true, stderr: true, ..Default::default() };
+    let (mut chunks, mut console) = (node.docker.logs(&node.name, Some(options)), String::new());
+    while let Some(chunk) = chunks.try_next().await? {
+        console += &String::from_utf8_lossy(chunk.as_ref());
+        if console.lines().any(|line| line.contains("Reached target") && line.contains("Multi-User System")) {
+            return Ok(());
+        }
+    }
+    bail!("{} stopped while booting: {}", node.name, last_lines(&console))
+}
+
+/// A token for one worker, and the CA that it is to trust.
+pub struct Invitation {
+    id: String,
+    secret: String,
+    ca_hash: String,
+}
+
+fn tokens(client: &Client) -> Api<Secret> {
+    Api::namespaced(client.clone(), "kube-system")
+}
+
+/// Deletes a bootstrap token, if it is still there.
+async fn revoke(client: &Client, id: &str) -> Result<()> {
+    let (api, name) = (tokens(client), format!("bootstrap-token-{id}"));
+    retry(BRIEF, "deleting a join token", || async {
+        match api.delete(&name, &DeleteParams::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            outcome => Ok(outcome.map(drop)?),
+        }
+    })
+    .await
+}
+
+/// Deletes the token that kind gives every cluster: it is the same everywhere, and lives for a day.
+pub async fn revoke_kind_token(client: &Client) -> Result<()> {
+    revoke(client, "abcdef").await
+}
+
+impl Invitation {
+    pub async fn issue(cluster: &Cluster, client: &Client) -> Result<Invitation> {
+        let ca_hash = ca_hash(&cluster.control_plane().run(&["cat", "/etc/kubernetes/pki/ca.crt"]).await?)?;
+        // The cluster's own clock decides when a token has expired, and a remote engine's may differ from ours.
+        let now = Timestamp::from_second(cluster.control_plane().run(&["date", "+%s"]).await?.trim().parse()?)?;
+        let (id, secret) = (random_text(6)?, random_text(16)?);
+        let token = serde_json::from_value(json!({
+            "metadata": { "name": format!("bootstrap-token-{id}") },
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "token-id": id,
+                "token-secret": secret,
+                "expiration": now.checked_add(TOKEN_LIFE)?,
+                "usage-bootstrap-authentication": "true",
+                "usage-bootstrap-signing": "true",
+                "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+            },
+        }))?;
+        let create = async { Ok(tokens(client).create(&PostParams::default(), &token).await?) };
+        within(BRIEF, "creating a join token", create).await?;
+
+        // kubeadm needs cluster-info signed with the token, and would sleep five seconds between looks.
+        let public = Api::<ConfigMap>::namespaced(client.clone(), "kube-public");
+        let signed = || async {
+            let data = public.get("cluster-info").await?.data.unwrap_or_default();
+            ensure!(data.contains_key(&format!("jws-kubeconfig-{id}")), "the controller manager has not signed it");
+            Ok(())
+        };
+        retry(BRIEF, "waiting for cluster-info to be signed", signed).await?;
+        Ok(Invitation { id, secret, ca_hash })
+    }
+
+    /// Runs `kubeadm join`, then deletes the token.
+    ///
+    /// The outer error is the harness's. The inner one is the join's own, and says something of the worker.
+    pub async fn join(self, cluster: &Cluster, client: &Client, worker: &PlannedWorker) -> Result<Result<()>> {
+        let node = cluster.engine.node(&worker.name);
+        node.write(JOIN_CONFIG, "600", self.config(&cluster.plan, worker, node.address().await?).to_string()).await?;
+        let joined = node.feed(&["kubeadm", "join", "--config", JOIN_CONFIG], std::io::empty(), JOIN).await;
+        revoke(client, &self.id).await?;
+        Ok(joined.map(drop))
+    }
+
+    fn config(&self, plan: &Plan, worker: &PlannedWorker, address: Ipv4Addr) -> Value {
+        let argument = |name, value: String| json!({ "name": name, "value": value });
+        json!({
+            "apiVersion": "kubeadm.k8s.io/v1beta4",
+            "kind": "JoinConfiguration",
+            "discovery": { "bootstrapToken": {
+                "apiServerEndpoint": format!("{}:6443", plan.control_plane()),
+                "token": format!("{}.{}", self.id, self.secret),
+                "caCertHashes": [self.ca_hash],
+            } },
+            "nodeRegistration": {
+                "name": worker.name,
+                "criSocket": "unix:///run/containerd/containerd.sock",
+                // The kubelet registers with this, so there is no moment in which the node lacks it.
+                "taints": [{ "key": QUARANTINE_TAINT, "effect": "NoSchedule" }],
+                "kubeletExtraArgs": [
+                    argument("node-ip", address.to_string()),
+                    argument("node-labels", format!("nodeproof/pool={}", worker.pool)),
+                ],
+            },
+            // Those checks are of a machine, and judge the engine's kernel by what a container can see.
+            "skipPhases": ["preflight"],
+            // Shorter than our own deadline, so that kubeadm gets to say what went wrong.
+            "timeouts": { "discovery": "40s", "kubeletHealthCheck": "45s", "tlsBootstrap": "45s" },
+        })
+    }
+}
+
+/// The pin that kubeadm wants: the SHA-256 of the CA's public key info.
+fn ca_hash(pem: &str) -> Result<String> {
+    let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).context("reading the cluster's CA")?;
+    let parsed = rustls::server::ParsedCertificate::try_from(&certificate).context("reading the cluster's CA")?;
+    Ok(format!("sha256:{}", sha256(parsed.subject_public_key_info())))
+}

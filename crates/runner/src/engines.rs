@@ -1,0 +1,69 @@
+//! Choosing an engine, and letting go of it again.
+
+use anyhow::{Context as _, Result, anyhow};
+use nodeproof_host::Home;
+use nodeproof_model::{EngineChoice, EngineKind, Part};
+use nodeproof_offline::PrivateEngine;
+use nodeproof_provision::{Engine, state::State};
+
+use crate::{Context, recorder::Recorder};
+
+#[must_use = "call `close`, or a private engine keeps running"]
+pub(crate) enum Lease {
+    Host(Engine),
+    Private(PrivateEngine),
+}
+
+impl Lease {
+    pub async fn choose(context: &Context, recorder: &Recorder, choice: EngineChoice) -> Result<Lease> {
+        if choice != EngineChoice::Private {
+            let host = async {
+                let engine = Engine::host(None).await?;
+                context.agent.try_privileged(&engine).await.map(|()| engine)
+            };
+            let unfit = match host.await {
+                Ok(engine) => return Ok(Lease::Host(engine)),
+                Err(error) if choice == EngineChoice::Host => return Err(error),
+                Err(error) => format!("{error:#}"),
+            };
+            PrivateEngine::check_possible()
+                .map_err(|why| anyhow!("{unfit}\nStart Docker: a private engine is no way out, because {why}"))?;
+            recorder.fall_back(Part::Engine, "Using a private Docker engine with no route out.", unfit);
+        }
+        let private = async {
+            context.interruptible(PrivateEngine::prepare(&context.home)).await?;
+            // Not interruptible: only its lease can stop an engine that has begun to start.
+            PrivateEngine::acquire(&context.home).await
+        };
+        private.await.map(Lease::Private).context("starting a private engine")
+    }
+
+    /// The engine that a cluster lives on, whatever the user's docker command points at today.
+    pub async fn of(home: &Home, state: &State) -> Result<Lease> {
+        Ok(match state.engine {
+            EngineKind::Host => Lease::Host(Engine::host(Some(&state.engine_address)).await?),
+            EngineKind::Private => Lease::Private(PrivateEngine::acquire(home).await?),
+        })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        match self {
+            Lease::Host(engine) => engine,
+            Lease::Private(private) => &private.engine,
+        }
+    }
+
+    pub fn kind(&self) -> EngineKind {
+        match self {
+            Lease::Host(_) => EngineKind::Host,
+            Lease::Private(_) => EngineKind::Private,
+        }
+    }
+
+    pub async fn close(self) -> Result<()> {
+        match self {
+            Lease::Host(_) => Ok(()),
+            Lease::Private(private) => private.release().await.context("stopping the private engine"),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Builds and tests nodeproof. Every other command is handed to the binary, once it is built.
+
+mod browser;
+mod wasm;
+
+use std::{env, ffi::OsString, os::unix::process::CommandExt, path::Path, process::ExitCode};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+const HELP: &str = "\
+cargo xtask test [FILTER]   unit, real-cluster and browser tests
+cargo xtask ci              rustfmt, clippy and cargo check, then the tests
+cargo xtask COMMAND ...     builds nodeproof and runs `nodeproof COMMAND ...`:
+";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    match run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            // For nodeproof's own commands, 1 would mean that a worker failed.
+            ExitCode::from(if arguments.first().is_some_and(|word| word == "test" || word == "ci") { 1 } else { 3 })
+        }
+    }
+}
+
+fn run(arguments: &[OsString]) -> Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is not in a workspace")?;
+    // `cargo run` describes xtask in these, and build scripts that watch them would run again.
+    let inherited = env::vars_os().map(|(name, _)| name);
+    let own: Vec<_> = inherited
+        .filter(|name| {
+            name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        })
+        .collect();
+    let shell = Shell::new()?;
+    shell.change_dir(root);
+    let cargo = |words: &[&str]| cmd!(shell, "cargo {words...}").quiet();
+    let cargo = |words: &[&str]| own.iter().fold(cargo(words), |command, name| command.env_remove(name));
+
+    match arguments.first().and_then(|word| word.to_str()) {
+        Some("test") => test(&shell, &cargo, &arguments[1..]),
+        Some("ci") => {
+            lint(&shell, &cargo)?;
+            test(&shell, &cargo, &[])
+        }
+        first => {
+            if matches!(first, None | Some("help" | "--help" | "-h")) {
+                eprintln!("{HELP}");
+            }
+            // Only `serve` is worth waiting for a WASM compiler.
+            if arguments.iter().take_while(|word| *word != "--").any(|word| word == "serve") {
+                wasm::Compiler::obtain(&shell)?.select(&shell);
+            } else if let Some(compiler) = wasm::Compiler::find(&shell) {
+                compiler.select(&shell);
+            }
+            cargo(&["build", "--locked", "--bin", "nodeproof"]).run()?;
+            // Becoming the binary leaves signals, streams and the exit code to it.
+            let mut nodeproof = std::process::Command::new(env::current_exe()?.with_file_name("nodeproof"));
+            Err(nodeproof.args(arguments).env("NODEPROOF_CALLED_AS", "cargo xtask").exec())
+                .context("starting nodeproof")
+        }
+    }
+}
+
+type Cargo<'a> = dyn Fn(&[&str]) -> xshell::Cmd<'a> + 'a;
+
+fn lint<'a>(shell: &Shell, cargo: &Cargo<'a>) -> Result<()> {
+    cargo(&["fmt", "--all", "--check"]).run()?;
+    let compiler = wasm::Compiler::obtain(shell)?;
+    compiler.select(shell);
+    cargo(&["clippy", "--locked", "--all-targets", "--", "--deny", "warnings"]).run()?;
+    let web = ["clippy", "--locked", "--package", "nodeproof-web", "--target", wasm::TARGET, "--all-targets"];
+    compiler.drive(cargo(&web))?.args(["--", "--deny", "warnings"]).run()?;
+    Ok(cargo(&["check", "--locked"]).run()?)
+}
+
+fn test<'a>(shell: &Shell, cargo: &Cargo<'a>, arguments: &[OsString]) -> Result<()> {
+    wasm::Compiler::obtain(shell)?.select(shell);
+    browser::ensure(shell)?;
+    Ok(cargo(&["test", "--locked", "--no-fail-fast", "--"]).args(arguments).run()?)
+}
+
+fn on_path(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|directory| directory.join(program).is_file())
+}
