@@ -56,8 +56,19 @@ pub async fn finish(name: &str, child: Child, group: Group, limit: Duration) -> 
 }
 
 /// Enough of a failed command's output to show why it failed.
+///
+/// kind runs kubeadm verbosely, so Go's informational log lines and stack frames are left out.
 pub fn last_lines(printed: &str) -> String {
-    let lines: Vec<&str> = printed.lines().filter(|line| !line.trim().is_empty()).collect();
+    let mut lines: Vec<&str> = Vec::new();
+    for line in printed.lines().filter(|line| !line.trim().is_empty()) {
+        let is_info = line.strip_prefix('I').and_then(|rest| rest.get(..5)?.strip_suffix(' ')?.parse::<u16>().ok());
+        if line.starts_with('\t') && (line.contains(".go:") || line.contains(".s:")) {
+            // The line before a frame's place is its function.
+            lines.pop();
+        } else if is_info.is_none() {
+            lines.push(line);
+        }
+    }
     let kept = lines[lines.len().saturating_sub(40)..].iter().map(|line| &line[..line.floor_char_boundary(400)]);
     kept.collect::<Vec<_>>().join("\n")
 }
@@ -79,6 +90,12 @@ mod tests {
     async fn a_failure_carries_what_was_printed() {
         let error = shell("echo out; echo why >&2; exit 4", Duration::from_secs(60)).await.unwrap_err();
         assert_eq!(error.to_string(), "sh failed (exit status: 4): out\nwhy");
+    }
+
+    #[test]
+    fn go_chatter_does_not_crowd_the_reason_out() {
+        let printed = "I1225 09:19:59.5 poll\nInit failed\n\t- try this\nmain.main\n\tkubeadm.go:25\n";
+        assert_eq!(last_lines(printed), "Init failed\n\t- try this");
     }
 
     #[tokio::test]

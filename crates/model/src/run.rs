@@ -67,6 +67,13 @@ impl Run {
         node.strip_prefix(&self.cluster).and_then(|rest| rest.strip_prefix('-')).unwrap_or(node)
     }
 
+    pub fn step_title(&self, step: &Step) -> String {
+        match &step.node {
+            Some(node) => format!("{}: {}", self.short_name(node), step.name),
+            None => step.name.clone(),
+        }
+    }
+
     pub fn duration_ms(&self) -> Option<u64> {
         self.finished_at.map(|end| millis_between(self.started_at, end))
     }
@@ -157,6 +164,12 @@ pub struct Worker {
     pub ready_to_proved_ms: Option<u64>,
 }
 
+impl Worker {
+    pub fn quarantine(&self) -> &'static str {
+        if self.released { "released" } else { "quarantined" }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProbeResult {
@@ -190,6 +203,13 @@ pub struct Cause {
     pub summary: String,
     pub evidence: Vec<String>,
     pub fix: String,
+}
+
+impl Cause {
+    /// Where the fault lies, in words.
+    pub fn place(&self) -> String {
+        if self.nodes.is_empty() { "the cluster".to_owned() } else { self.nodes.join(", ") }
+    }
 }
 
 /// A judgement of a pool or the cluster that is made apart from the probes.

@@ -15,7 +15,7 @@ use nodeproof_model::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{output::note, report::terminal::step_title};
+use crate::output::note;
 
 pub struct Progress {
     /// `None` where lines cannot be redrawn.
@@ -59,9 +59,9 @@ impl Progress {
             EventKind::StepStarted { step, .. } => match (find(step), &self.live) {
                 (Some(step), Some(live)) => {
                     bars.steps
-                        .insert(step.id, bar(live, "{spinner:.cyan} {wide_msg} {elapsed:.dim}", step_title(run, step)));
+                        .insert(step.id, bar(live, "{spinner:.cyan} {wide_msg} {elapsed:.dim}", run.step_title(step)));
                 }
-                (Some(step), None) => say(format!("start  {}", step_title(run, step))),
+                (Some(step), None) => say(format!("start  {}", run.step_title(step))),
                 (None, _) => {}
             },
             EventKind::StepEnded { step, .. } => {
@@ -90,7 +90,7 @@ impl Progress {
             (Some(_), None) => style("FAILED"),
         };
         let took = style(format!("({})", duration(step.duration_ms.unwrap_or_default()))).for_stderr().dim();
-        format!("{} {} {took}", mark.for_stderr(), step_title(run, step))
+        format!("{} {} {took}", mark.for_stderr(), run.step_title(step))
     }
 }
 

@@ -44,6 +44,9 @@ pub(crate) fn archive(names: &[String], programs: &Path, tools: &Path, scratch: 
                 if program == "kube-proxy" {
                     layer.extend(tools, |path| is_useful(path) && !is_etcd(path))?;
                     iptables_links().try_for_each(|link| layer.symlink(&link, IPTABLES))?;
+                } else {
+                    // conda-forge's builds use no library, but are position-independent and need the loader.
+                    layer.extend(tools, |path| path == "lib64" || path.ends_with("ld-linux-x86-64.so.2"))?;
                 }
                 layer.program(&format!("usr/local/bin/{program}"), &programs.join(program))?;
             }

@@ -27,7 +27,7 @@ const SYSTEM: Recipe = Recipe {
 const PATCHES: [(u16, u16); 4] = [(34, 3), (33, 4), (32, 3), (31, 4)];
 const COREDNS: &str = "coredns=1.8.4";
 /// Raise it with any change to the code that assembles the image, or engines will keep the old one.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 const ENTRYPOINT: &str = r#"["/usr/local/bin/entrypoint", "/sbin/init"]"#;
 const LIMIT: Duration = Duration::from_secs(10 * 60);
 

@@ -31,7 +31,7 @@ fn steps(run: &Run) -> TestSuite {
             StepStatus::Failed => explained(error(), step.error.as_deref().unwrap_or_default()),
             StepStatus::Unfinished => explained(TestCaseStatus::skipped(), "cut short"),
         };
-        suite.add_test_case(case("steps", &super::terminal::step_title(run, step), status, step.duration_ms));
+        suite.add_test_case(case("steps", &run.step_title(step), status, step.duration_ms));
     }
     // A run that did not finish must not look green for want of a failed case.
     let status = match run.verdict {

@@ -13,9 +13,8 @@ pub fn render(run: &Run) -> String {
     blocks.extend(run.error.as_deref().map(escape));
 
     for cause in &run.causes {
-        let place = if cause.nodes.is_empty() { "the cluster".to_owned() } else { cause.nodes.join(", ") };
         blocks.extend([
-            format!("### {} on {}", escape(&cause.code), escape(&place)),
+            format!("### {} on {}", escape(&cause.code), escape(&cause.place())),
             escape(&cause.summary),
             list(cause.evidence.iter().map(|line| escape(line))),
             format!("**Fix:** {}", escape(&cause.fix)),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use nodeproof_model::{
-    Listing, Probe, Run, Status, Step, Verdict,
+    Listing, Probe, Run, Status, Verdict,
     text::{count, duration, printable},
 };
 use nodeproof_runner::clusters::Listed;
@@ -29,9 +29,14 @@ fn matrix(run: &Run, probes: &[Probe]) -> String {
 
 fn workers(run: &Run) -> String {
     let rows = run.workers.iter().map(|worker| {
-        let quarantine = if worker.released { "released" } else { "quarantined" };
         let proved = worker.ready_to_proved_ms.map_or("-".to_owned(), duration);
-        vec![printable(&worker.name), printable(&worker.pool), word(worker.verdict), quarantine.to_owned(), proved]
+        vec![
+            printable(&worker.name),
+            printable(&worker.pool),
+            word(worker.verdict),
+            worker.quarantine().to_owned(),
+            proved,
+        ]
     });
     if run.results.is_empty() {
         String::new()
@@ -67,7 +72,7 @@ fn notes(run: &Run) -> String {
                 .any(|said| said.contains(*error))
         };
         if let Some(error) = step.error.as_ref().filter(|error| !is_said(error)) {
-            text += &labelled(&style("warning").yellow().to_string(), &format!("{}: {error}", step_title(run, step)));
+            text += &labelled(&style("warning").yellow().to_string(), &format!("{}: {error}", run.step_title(step)));
         }
     }
     for fallback in &run.environment.fallbacks {
@@ -78,8 +83,7 @@ fn notes(run: &Run) -> String {
 
 fn causes(run: &Run) -> String {
     let each = run.causes.iter().map(|cause| {
-        let place = if cause.nodes.is_empty() { "the cluster".to_owned() } else { cause.nodes.join(", ") };
-        let title = format!("{} on {}", style(printable(&cause.code)).red().bold(), printable(&place));
+        let title = format!("{} on {}", style(printable(&cause.code)).red().bold(), printable(&cause.place()));
         let (summary, evidence) = (labelled("cause", &cause.summary), labelled("evidence", &cause.evidence.join("\n")));
         format!("{title}\n{summary}{evidence}{}", labelled("fix", &cause.fix))
     });
@@ -111,13 +115,6 @@ pub fn next_steps(run: &Run, store: &Path) -> String {
     text
 }
 
-pub fn step_title(run: &Run, step: &Step) -> String {
-    printable(&match &step.node {
-        Some(node) => format!("{}: {}", run.short_name(node), step.name),
-        None => step.name.clone(),
-    })
-}
-
 /// The head of `show`: what the run ran on, and its steps.
 pub fn steps(run: &Run) -> String {
     let started = run.started_at.strftime("%F %T UTC").to_string();
@@ -125,7 +122,11 @@ pub fn steps(run: &Run) -> String {
     let facts: String =
         facts.into_iter().chain(run.environment.lines()).map(|(label, value)| labelled(label, &value)).collect();
     let rows = run.steps.iter().map(|step| {
-        vec![step_title(run, step), step.status.to_string(), step.duration_ms.map(duration).unwrap_or_default()]
+        vec![
+            printable(&run.step_title(step)),
+            step.status.to_string(),
+            step.duration_ms.map(duration).unwrap_or_default(),
+        ]
     });
     format!("{facts}\n{}", table(["step", "status", "time"], rows))
 }
