@@ -1,1 +1,148 @@
+//! Runs the built `nodeproof` as a user would, for the tests in this package.
 
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use nodeproof_host::within;
+use nodeproof_model::Run;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader},
+    process::{Child, Command},
+};
+
+/// Long enough for a first run, which builds an engine and a node image.
+const LIMIT: Duration = Duration::from_secs(20 * 60);
+
+/// A working directory of its own, and so a store of its own. The cache is the user's.
+pub struct Sandbox(TempDir);
+
+#[derive(Debug)]
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn in_package(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+impl Sandbox {
+    pub fn new() -> Result<Sandbox> {
+        Ok(Sandbox(tempfile::tempdir()?))
+    }
+
+    /// With a store that holds the recorded runs in `fixtures`.
+    pub fn with_fixtures() -> Result<Sandbox> {
+        let sandbox = Sandbox::new()?;
+        copy_tree(&in_package("fixtures"), &sandbox.store())?;
+        Ok(sandbox)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.path("nodeproof-runs")
+    }
+
+    /// The words of `line` are separated by spaces.
+    pub fn command(&self, line: &str) -> Result<Command> {
+        let program = env::current_exe()?.ancestors().nth(2).context("no target directory")?.join("nodeproof");
+        ensure!(program.exists(), "{} is not built; run `cargo xtask test`", program.display());
+        let mut command = Command::new(program);
+        command.args(line.split_whitespace()).current_dir(&self.0).env_remove("NODEPROOF_STORE");
+        command.env("KUBECONFIG", self.path("kubeconfig")).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(command)
+    }
+
+    pub async fn run(&self, line: &str) -> Result<Finished> {
+        finish(self.command(line)?.spawn()?, "").await
+    }
+
+    /// Runs a command that probes, checks its exit code, and gives the run that it printed.
+    pub async fn probe(&self, line: &str, code: i32) -> Result<Run> {
+        self.run(&format!("{line} --output json")).await?.run(code)
+    }
+
+    /// Starts `serve` on a free port, and gives its address.
+    pub async fn serve(&self) -> Result<(Child, String)> {
+        let mut server = self.command("serve --listen 127.0.0.1:0")?.spawn()?;
+        let line = await_line(server.stdout.as_mut(), "http://").await?;
+        Ok((server, line.rsplit(' ').next().unwrap_or_default().to_owned()))
+    }
+}
+
+impl Finished {
+    /// Standard output, if the exit code is this one.
+    pub fn expect(self, code: i32) -> Result<String> {
+        ensure!(self.code == Some(code), "exit {:?}, not {code}\n{}\n{:.6000}", self.code, self.stderr, self.stdout);
+        Ok(self.stdout)
+    }
+
+    pub fn run(self, code: i32) -> Result<Run> {
+        serde_json::from_str(&self.expect(code)?).context("standard output is not a run and nothing else")
+    }
+}
+
+pub async fn finish(mut child: Child, input: &str) -> Result<Finished> {
+    if let Some(mut stdin) = child.stdin.take() {
+        stdin.write_all(input.as_bytes()).await?;
+    }
+    let output = within(LIMIT, "waiting for nodeproof", async { Ok(child.wait_with_output().await?) }).await?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ok(Finished { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) })
+}
+
+/// Reads up to the first line that has `wanted` in it.
+pub async fn await_line(stream: Option<impl AsyncRead + Unpin>, wanted: &str) -> Result<String> {
+    within(LIMIT, &format!("waiting for {wanted:?}"), async {
+        let (mut lines, mut passed) = (BufReader::new(stream.context("no pipe")?).lines(), String::new());
+        loop {
+            match lines.next_line().await?.with_context(|| format!("{wanted:?} never came:\n{passed}"))? {
+                line if line.contains(wanted) => return Ok(line),
+                line => passed += &format!("{line}\n"),
+            }
+        }
+    })
+    .await
+}
+
+pub fn signal(child: &Child, signal: Signal) -> Result<()> {
+    let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("it has ended already")?;
+    Ok(kill_process(id, signal)?)
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy_tree(&entry.path(), &target)?
+        } else {
+            drop(fs::copy(entry.path(), target)?)
+        }
+    }
+    Ok(())
+}
+
+/// The recorded run in `fixtures` that has this verdict.
+pub fn fixture(verdict: nodeproof_model::Verdict) -> Result<Run> {
+    for entry in fs::read_dir(in_package("fixtures"))? {
+        let run: Run = serde_json::from_slice(&fs::read(entry?.path().join("run.json"))?)?;
+        if run.verdict == verdict {
+            return Ok(run);
+        }
+    }
+    anyhow::bail!("no fixture has the verdict {verdict}")
+}

@@ -10,7 +10,8 @@ use xshell::{Shell, cmd};
 
 const HELP: &str = "\
 cargo xtask test [FILTER]   unit, real-cluster and browser tests
-cargo xtask ci              rustfmt, clippy and cargo check, then the tests
+cargo xtask lint            rustfmt, clippy and cargo check
+cargo xtask ci              both
 cargo xtask COMMAND ...     builds nodeproof and runs `nodeproof COMMAND ...`:
 ";
 
@@ -21,7 +22,11 @@ fn main() -> ExitCode {
         Err(error) => {
             eprintln!("error: {error:#}");
             // For nodeproof's own commands, 1 would mean that a worker failed.
-            ExitCode::from(if arguments.first().is_some_and(|word| word == "test" || word == "ci") { 1 } else { 3 })
+            ExitCode::from(if arguments.first().is_some_and(|word| word == "test" || word == "lint" || word == "ci") {
+                1
+            } else {
+                3
+            })
         }
     }
 }
@@ -42,6 +47,7 @@ fn run(arguments: &[OsString]) -> Result<()> {
 
     match arguments.first().and_then(|word| word.to_str()) {
         Some("test") => test(&shell, &cargo, &arguments[1..]),
+        Some("lint") => lint(&shell, &cargo),
         Some("ci") => {
             lint(&shell, &cargo)?;
             test(&shell, &cargo, &[])

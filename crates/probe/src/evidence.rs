@@ -57,13 +57,15 @@ async fn describe(client: &Client, pod: &Pod) -> Evidence {
             let waits_to_restart = container.restart_count > 0 && container.started != Some(true);
             let params = LogParams {
                 container: Some(container.name.clone()),
-                tail_lines: Some(60),
-                limit_bytes: Some(12 * 1024),
+                tail_lines: Some(40),
+
                 previous: waits_to_restart,
                 ..LogParams::default()
             };
             let log = or_why(api.logs(name, &params)).await.unwrap_or_else(|why| why);
-            format!("\nLog of {}:\n{}\n", container.name, log.trim_end())
+            // Lines are cut here, since the server's byte limit would drop the newest of them.
+            let lines: String = log.lines().map(|line| format!("{line:.300}\n")).collect();
+            format!("\nLog of {}:\n{lines}", container.name)
         }
     }));
     // A claim has the name of its pod, so its events are among these.
@@ -84,7 +86,7 @@ async fn events(client: &Client, namespace: &str, name: &str) -> String {
     let line = |event: &Event| {
         let [kind, reason, message] =
             [&event.type_, &event.reason, &event.message].map(|part| part.as_deref().unwrap_or_default());
-        format!("{kind} {reason}: {message}")
+        format!("{kind} {reason}: {}", message.trim())
     };
     events[events.len().saturating_sub(20)..].iter().map(line).collect::<Vec<_>>().join("\n")
 }

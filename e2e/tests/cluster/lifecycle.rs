@@ -1,0 +1,133 @@
+//! Whole runs, each on a cluster of its own. The shared one stands by as what must not be touched.
+
+use anyhow::Result;
+use nodeproof_e2e::{Sandbox, await_line, finish, signal};
+use nodeproof_model::{Cni, EngineKind, Part, Probe, QUARANTINE_TAINT, Run, Status, StepStatus, Verdict};
+use rustix::process::Signal;
+
+use crate::{
+    kept::routes,
+    shared::{causes, cells, healthy, name, taints},
+};
+
+pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
+    let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
+    let before = healthy.inventory().await?;
+    std::fs::write(sandbox.path("kubeconfig"), "# the user's own\n")?;
+    let finished =
+        sandbox.run(&format!("e2e --workers 1 --keep-on-failure --name {} --output json", name("one"))).await?;
+    let progress = finished.stderr.clone();
+    let run = finished.run(0)?;
+
+    assert_eq!((run.verdict, run.workers.len(), run.workers[0].released, run.kept), (Verdict::Pass, 1, true, false));
+    assert!(routes(&run, "worker", Probe::Service)?.contains("cluster-ip worker>worker"));
+    let environment = &run.environment;
+    let fell_back = |part| {
+        environment.fallbacks.iter().any(|fallback| fallback.part == part && progress.contains(&fallback.summary))
+    };
+    assert_eq!(fell_back(Part::Engine), environment.engine == Some(EngineKind::Private));
+    assert_eq!(fell_back(Part::NodeImage), environment.images.iter().any(|image| image.source == "packages"));
+    assert_eq!(fell_back(Part::Cni), environment.cni == Some(Cni::Routed));
+    assert!(!progress.contains('\x1b'), "progress in a pipe is plain lines");
+
+    assert_eq!(healthy.inventory().await?, before);
+    assert_eq!(std::fs::read_to_string(sandbox.path("kubeconfig"))?, "# the user's own\n");
+    assert_eq!(sandbox.probe("show latest", 0).await?, run);
+    Ok(())
+}
+
+/// What `--fault api-blocked-for-pods` must give on any network.
+pub fn assert_api_fault(run: &Run) {
+    assert_eq!((run.verdict, run.deliberate), (Verdict::Fail, true));
+    assert_eq!(causes(run), ["api-blocked-for-pods@worker"]);
+    assert_eq!(cells(run, Status::Fail), ["worker/api"]);
+    assert!(cells(run, Status::Pass).contains(&"worker/node-ready".to_owned()));
+    let workers: Vec<_> = run.workers.iter().map(|worker| (worker.verdict, worker.released)).collect();
+    assert_eq!(workers, [(Verdict::Fail, false), (Verdict::Pass, true)]);
+}
+
+pub async fn a_broken_worker_stays_quarantined_until_it_is_mended() -> Result<()> {
+    let (healthy, sandbox, name) = (healthy().await?, Sandbox::new()?, name("broken"));
+    let before = healthy.inventory().await?;
+    assert_api_fault(
+        &sandbox
+            .probe(&format!("e2e --cni routed --fault api-blocked-for-pods --keep-on-failure --name {name}"), 1)
+            .await?,
+    );
+    assert_eq!(taints(&sandbox, &name, "worker").await?, QUARANTINE_TAINT);
+    assert_eq!(taints(&sandbox, &name, "worker2").await?, "");
+
+    sandbox.run(&format!("exec --cluster {name} worker -- nft delete table ip nodeproof-fault")).await?.expect(0)?;
+    assert!(!sandbox.probe(&format!("check --cluster {name} --only api"), 0).await?.workers[0].released);
+    assert_eq!(taints(&sandbox, &name, "worker").await?, QUARANTINE_TAINT);
+    assert!(sandbox.probe(&format!("check --cluster {name}"), 0).await?.workers[0].released);
+    assert_eq!(taints(&sandbox, &name, "worker").await?, "");
+
+    let mut kill = healthy.cluster.engine.cli();
+    assert!(kill.args(["kill", &format!("{name}-worker2")]).output().await?.status.success());
+    let run = sandbox.probe(&format!("check --cluster {name}"), 1).await?;
+    assert_eq!(cells(&run, Status::Fail), ["worker2/node-ready"]);
+    assert_eq!(run.workers[0].verdict, Verdict::Pass);
+
+    sandbox.run(&format!("down --cluster {name}")).await?.expect(0)?;
+    assert_eq!(healthy.inventory().await?, before);
+    Ok(())
+}
+
+/// Named as the host's, the private engine is one whose loopback is not ours, like a remote one.
+pub async fn an_engine_whose_ports_are_out_of_reach_works() -> Result<()> {
+    let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
+    let image =
+        healthy.run.environment.images.iter().find(|image| image.source != "archive").map(|image| &image.reference);
+    let line = format!("e2e --workers 1 --cni routed --no-fallback --name {} --output json --node-image", name("host"));
+    let mut e2e = sandbox.command(&line)?;
+    let docker = healthy.cluster.engine.cli();
+    e2e.args(image).envs(docker.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let run = finish(e2e.spawn()?, "").await?.run(0)?;
+    assert_eq!((run.environment.engine, run.workers[0].released), (Some(EngineKind::Host), true));
+    Ok(())
+}
+
+pub async fn an_interrupt_cleans_up() -> Result<()> {
+    let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
+    let before = healthy.inventory().await?;
+    // Containers are being created at the first, and kubeadm is at work at the second.
+    for (moment, how) in [("start  worker: boot", Signal::INT), ("done   worker: load images", Signal::TERM)] {
+        let mut e2e =
+            sandbox.command(&format!("e2e --cni routed --keep --name {} --output json", name("cut")))?.spawn()?;
+        await_line(e2e.stderr.as_mut(), moment).await?;
+        signal(&e2e, how)?;
+        let run = finish(e2e, "").await?.run(130)?;
+        assert_eq!((run.verdict, run.kept), (Verdict::Interrupted, false));
+        assert_eq!(
+            run.steps.last().map(|step| (step.name.as_str(), step.status)),
+            Some(("tear down", StepStatus::Done))
+        );
+        assert_eq!(healthy.inventory().await?, before);
+    }
+    Ok(())
+}
+
+pub async fn a_killed_run_is_recovered_and_removed() -> Result<()> {
+    let (healthy, sandbox, name) = (healthy().await?, Sandbox::new()?, name("killed"));
+    let before = healthy.inventory().await?;
+    let mut e2e = sandbox.command(&format!("e2e --workers 1 --cni routed --name {name}"))?.spawn()?;
+    await_line(e2e.stderr.as_mut(), "start  worker: join").await?;
+    signal(&e2e, Signal::STOP)?;
+    assert!(sandbox.run("runs").await?.expect(0)?.contains("running"));
+    sandbox.run(&format!("down --cluster {name}")).await?.expect(3)?;
+    e2e.kill().await?;
+
+    assert_eq!(sandbox.probe("show latest", 0).await?.verdict, Verdict::Interrupted);
+    assert!(
+        sandbox
+            .run("clusters")
+            .await?
+            .expect(0)?
+            .lines()
+            .any(|line| line.contains(&name) && line.contains("abandoned"))
+    );
+    sandbox.run(&format!("down --cluster {name}")).await?.expect(0)?;
+    assert_eq!(healthy.inventory().await?, before);
+    Ok(())
+}

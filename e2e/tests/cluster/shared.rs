@@ -1,0 +1,103 @@
+//! The cluster that tests share, and what several of them need.
+
+use std::{fmt, sync::Mutex, time::Duration};
+
+use anyhow::{Result, anyhow};
+use nodeproof_e2e::{Sandbox, finish, in_package};
+use nodeproof_host::{Home, process};
+use nodeproof_model::{Run, Status};
+use nodeproof_provision::{ApiAccess, Cluster, state::State};
+use nodeproof_runner::clusters::{self, Opened};
+use tokio::sync::OnceCell;
+
+/// The error by which a test says that it cannot run here.
+#[derive(Debug)]
+pub struct Skipped(pub String);
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SKIPPED: {}", self.0)
+    }
+}
+
+impl std::error::Error for Skipped {}
+
+static NAMES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static HEALTHY: OnceCell<Result<Healthy, String>> = OnceCell::const_new();
+
+/// A name that no cluster of the user's has. Whatever has it at the end is removed.
+pub fn name(purpose: &str) -> String {
+    let name = format!("test{}-{purpose}", std::process::id());
+    NAMES.lock().expect("no test panics while it holds this").push(name.clone());
+    name
+}
+
+pub async fn remove() -> Result<()> {
+    let (home, names) = (Home::locate()?, NAMES.lock().map_err(|error| anyhow!("{error}"))?.clone());
+    for name in State::names(&home)?.iter().filter(|name| names.contains(name)) {
+        clusters::down(&home, name).await?;
+    }
+    Ok(())
+}
+
+/// A kept cluster of two proved workers on the routed network. A test that breaks it also mends it.
+pub struct Healthy {
+    pub sandbox: Sandbox,
+    pub run: Run,
+    pub cluster: Cluster,
+    pub access: ApiAccess,
+}
+
+pub async fn healthy() -> Result<&'static Healthy> {
+    let make = async {
+        let (sandbox, name) = (Sandbox::new()?, name("shared"));
+        let mut e2e = sandbox.command(&format!("e2e --keep --name {name} --output json"))?;
+        let run = finish(e2e.arg(in_package("two-pools.yaml")).spawn()?, "").await?.run(0)?;
+        // The cluster itself keeps a private engine running.
+        let opened = Opened::named(&Home::locate()?, &name).await?;
+        let cluster = opened.cluster.clone();
+        opened.close().await?;
+        anyhow::Ok(Healthy { sandbox, run, access: cluster.dial().await?, cluster })
+    };
+    let made = HEALTHY.get_or_init(|| async { make.await.map_err(|error| format!("{error:#}")) }).await;
+    made.as_ref().map_err(|error| anyhow!("the shared cluster could not be made: {error}"))
+}
+
+impl Healthy {
+    pub async fn check(&self, flags: &str, code: i32) -> Result<Run> {
+        self.sandbox.probe(&format!("check --cluster {} {flags}", self.run.cluster), code).await
+    }
+
+    /// Every container, network and volume on the engine, and every cluster in the state.
+    pub async fn inventory(&self) -> Result<Vec<String>> {
+        let mut things = State::names(&Home::locate()?)?;
+        for list in [&["container", "ls", "--all"][..], &["network", "ls"], &["volume", "ls"]] {
+            let mut docker = self.cluster.engine.cli();
+            let ids = process::output(docker.args(list).arg("--quiet"), Duration::from_secs(60)).await?;
+            things.extend(ids.lines().map(|id| format!("{} {id}", list[0])));
+        }
+        things.sort();
+        Ok(things)
+    }
+}
+
+pub async fn kubectl(sandbox: &Sandbox, cluster: &str, line: &str) -> Result<String> {
+    sandbox.run(&format!("kubectl --cluster {cluster} -- {line}")).await?.expect(0)
+}
+
+/// The keys of a node's taints, as the cluster has them now.
+pub async fn taints(sandbox: &Sandbox, cluster: &str, node: &str) -> Result<String> {
+    kubectl(sandbox, cluster, &format!("get node {cluster}-{node} -o jsonpath={{.spec.taints[*].key}}")).await
+}
+
+/// As `worker/api`, for every result of this status.
+pub fn cells(run: &Run, status: Status) -> Vec<String> {
+    let results = run.results.iter().filter(|result| result.status == status);
+    results.map(|result| format!("{}/{}", run.short_name(&result.node), result.probe)).collect()
+}
+
+/// As `code@worker+worker2`, for every cause.
+pub fn causes(run: &Run) -> Vec<String> {
+    let nodes = |nodes: &[String]| nodes.iter().map(|node| run.short_name(node)).collect::<Vec<_>>().join("+");
+    run.causes.iter().map(|cause| format!("{}@{}", cause.code, nodes(&cause.nodes))).collect()
+}
