@@ -59,10 +59,14 @@ fn resolve(name: &str) -> Result<IpAddr, ProbeError> {
     addresses.first().copied().ok_or_else(|| ErrorKind::Resolve.error(format!("no address for {name}")))
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and links statically")]
 fn session(host: &str, ca: &str) -> Result<ClientConnection, Box<dyn std::error::Error>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     Ok(ClientConnection::new(Arc::new(config), ServerName::try_from(host.to_owned())?)?)
 }
 
