@@ -51,9 +51,28 @@ async fn without_an_engine_no_fallback_stores_an_error_and_leaves_no_cluster() -
     let sandbox = Sandbox::new()?;
     let run = isolated(&sandbox, "e2e --no-fallback --keep --output json").await?.run(3)?;
     assert_eq!((run.verdict, run.kept, run.environment.fallbacks.len()), (Verdict::Error, false, 0));
-    assert!(run.error.as_ref().unwrap().starts_with("get an engine: "), "{:?}", run.error);
+    assert!(run.error.as_ref().unwrap().starts_with("check the host: engine: "), "{:?}", run.error);
     assert!(fs::read_to_string(sandbox.store().join(&run.id).join("junit.xml"))?.contains(r#"errors="2""#));
     assert_eq!(isolated(&sandbox, "down --all").await?.expect(0)?, "Removed 0 clusters.\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_prints_remedies_and_exits_3_on_what_is_fatal() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut doctor = sandbox.command("doctor --engine host --kubernetes 1.35 --output json")?;
+    doctor.env("DOCKER_HOST", "unix:///nonexistent").env("HTTPS_PROXY", "http://me:secret@127.0.0.1:3128");
+    let printed = finish(doctor.env("NODEPROOF_HOME", sandbox.path("home")).spawn()?, "").await?.expect(3)?;
+    assert!(!printed.contains("secret"));
+    let report: Value = serde_json::from_str(&printed)?;
+    let check = |name: &str| report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
+    assert!(
+        report["fit"] == false && check("engine")["status"] == "fatal" && check("proxy")["status"] == "warning",
+        "{report}"
+    );
+    assert!(check("engine")["remedy"].is_string() && check("proxy")["remedy"].is_string());
+    let is_v2 = fs::exists("/sys/fs/cgroup/cgroup.controllers")?;
+    assert_eq!(check("cgroups")["status"], if is_v2 { "ok" } else { "fatal" });
     Ok(())
 }
 

@@ -41,6 +41,7 @@ fn report(run: Run, selection: Selection) -> impl IntoView {
         {run.causes.iter().cloned().map(cause).collect_view()}
         {(!run.results.is_empty()).then(|| matrix::view(&run, selection))}
         {detail}
+        {background::evidence(&run)}
         {background::fallbacks(&run)}
         <div class="pair">{background::steps(&run)}{background::environment(&run)}</div>
     }
@@ -62,6 +63,7 @@ fn heading(run: &Run) -> impl IntoView + use<> {
                 <Time at=started_at/>
                 {run.duration_ms().map(|millis| format!(" · {}", duration(millis)))}
             </p>
+            {run.expectation().map(|sentence| view! { <p>{sentence}</p> })}
         </header>
     }
 }
@@ -78,6 +80,7 @@ fn cause(cause: Cause) -> impl IntoView {
             <p>{cause.summary}</p>
             <ul class="soft">{cause.evidence.into_iter().map(|line| view! { <li>{line}</li> }).collect_view()}</ul>
             <p><strong>"Fix. "</strong>{cause.fix.split('`').zip(0..).map(part).collect_view()}</p>
+            <p><strong>"Rerun. "</strong><code>{cause.rerun}</code></p>
         </section>
     }
 }

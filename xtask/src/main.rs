@@ -80,7 +80,7 @@ fn lint<'a>(shell: &Shell, cargo: &Cargo<'a>) -> Result<()> {
     cargo(&["clippy", "--locked", "--all-targets", "--", "--deny", "warnings"]).run()?;
     let web = ["clippy", "--locked", "--package", "nodeproof-web", "--target", wasm::TARGET, "--all-targets"];
     compiler.drive(cargo(&web))?.args(["--", "--deny", "warnings"]).run()?;
-    Ok(cargo(&["check", "--locked"]).run()?)
+    Ok(cargo(&["check", "--locked", "--all-targets"]).run()?)
 }
 
 fn test<'a>(shell: &Shell, cargo: &Cargo<'a>, arguments: &[OsString]) -> Result<()> {

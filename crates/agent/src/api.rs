@@ -3,12 +3,10 @@
 use std::{
     fs,
     io::{Read, Write},
-    net::IpAddr,
     sync::Arc,
 };
 
-use hickory_proto::rr::RecordType;
-use nodeproof_model::{ErrorKind, ProbeError, Protocol};
+use nodeproof_model::{ErrorKind, ProbeError};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
@@ -26,7 +24,7 @@ pub fn who_am_i(host: &str, port: u16, user: &str) -> Result<String, ProbeError>
             .map_err(|error| ErrorKind::Io.error(format!("the pod's {name} cannot be read: {error}")))
     };
     let (ca, token) = (credential("ca.crt")?, credential("token")?);
-    let address = host.parse().or_else(|_| resolve(host))?;
+    let address = Resolver::of_pod().address_of(host)?;
     let tls = session(host.trim_end_matches('.'), &ca).map_err(|error| ErrorKind::Tls.error(error))?;
     let mut stream = StreamOwned::new(tls, net::connect((address, port).into(), 3 * net::ATTEMPT)?);
 
@@ -46,17 +44,6 @@ pub fn who_am_i(host: &str, port: u16, user: &str) -> Result<String, ProbeError>
         }
         _ => check_response(&response, user),
     }
-}
-
-/// Any trouble here is DNS's, whatever its kind, and is reported as such.
-fn resolve(name: &str) -> Result<IpAddr, ProbeError> {
-    let resolver = Resolver::of_pod();
-    let (_, addresses) = match resolver.lookup(name, RecordType::A, Protocol::Udp) {
-        Err(error) if error.kind == ErrorKind::Resolve => resolver.lookup(name, RecordType::AAAA, Protocol::Udp),
-        outcome => outcome,
-    }
-    .map_err(|error| ErrorKind::Resolve.error(format!("looking up {name}: {}", error.message)))?;
-    addresses.first().copied().ok_or_else(|| ErrorKind::Resolve.error(format!("no address for {name}")))
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and links statically")]

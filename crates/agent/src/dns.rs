@@ -51,12 +51,7 @@ impl Resolver {
     }
 
     /// The first candidate that has addresses, and those addresses.
-    pub fn lookup(
-        &self,
-        name: &str,
-        kind: RecordType,
-        protocol: Protocol,
-    ) -> Result<(String, Vec<IpAddr>), ProbeError> {
+    fn lookup(&self, name: &str, kind: RecordType, protocol: Protocol) -> Result<(String, Vec<IpAddr>), ProbeError> {
         let mut codes = Vec::new();
         for candidate in self.candidates(name) {
             let reply = self.ask(&candidate, kind, protocol)?;
@@ -84,6 +79,19 @@ impl Resolver {
             }
         }
         outcome
+    }
+
+    /// `host` is an address or a name. Any trouble is DNS's, whatever its kind, and is reported as such.
+    pub fn address_of(&self, host: &str) -> Result<IpAddr, ProbeError> {
+        if let Ok(address) = host.parse() {
+            return Ok(address);
+        }
+        let (_, addresses) = match self.lookup(host, RecordType::A, Protocol::Udp) {
+            Err(error) if error.kind == ErrorKind::Resolve => self.lookup(host, RecordType::AAAA, Protocol::Udp),
+            outcome => outcome,
+        }
+        .map_err(|error| ErrorKind::Resolve.error(format!("looking up {host}: {}", error.message)))?;
+        addresses.first().copied().ok_or_else(|| ErrorKind::Resolve.error(format!("no address for {host}")))
     }
 
     pub fn check(&self, name: &str, protocol: Protocol, expect: Option<IpAddr>) -> Result<String, ProbeError> {

@@ -4,13 +4,14 @@ mod api;
 mod dns;
 mod echo;
 mod net;
+mod proxy;
 mod tasks;
 
 use std::{env, fs, process::ExitCode};
 
 use nodeproof_agent::{GUARDED_PORT, IDENTITY_VARIABLE, PORT, PodInfo, Reply};
 
-const USAGE: &str = "usage: nodeproof-agent serve | run REQUEST | once REQUEST | relay ADDRESS";
+const USAGE: &str = "usage: nodeproof-agent serve | run REQUEST | once REQUEST | relay ADDRESS | refuse ADDRESS";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
@@ -42,6 +43,7 @@ fn command(arguments: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
             }
         }
         ["relay", address] => net::relay(address.parse()?)?,
+        ["refuse", address] => proxy::refuse(address.parse()?)?,
         _ => return Err(USAGE.into()),
     }
     Ok(())

@@ -11,7 +11,7 @@ use std::{
 use nodeproof_agent::{Request, SMALL_PAYLOAD, Task, TaskResult};
 use nodeproof_model::{ErrorKind, ProbeError, Protocol};
 
-use crate::{api, dns::Resolver, echo, net};
+use crate::{api, dns::Resolver, echo, net, proxy};
 
 /// The least time from the start of one attempt to the start of the next.
 const PACE: Duration = Duration::from_millis(100);
@@ -46,6 +46,7 @@ fn attempt(task: &Task) -> Result<String, ProbeError> {
     match task {
         Task::Echo { address, protocol, size, expect } => echo::call(*address, *protocol, *size, expect),
         Task::Connect { address } => net::connect(*address, net::ATTEMPT).map(|_| "connected".to_owned()),
+        Task::Proxy { host, port } => proxy::tunnel(host, *port),
         Task::Api { host, port, user } => api::who_am_i(host, *port, user),
         Task::Dns { server, protocol, name, expect } => {
             server.map_or_else(Resolver::of_pod, Resolver::at).check(name, *protocol, *expect)

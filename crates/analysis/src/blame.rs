@@ -3,7 +3,7 @@
 //! Layers are taken from the bottom up. A failure that touches a node already at fault in a layer
 //! beneath it is that fault's doing; only what is left over gets a blame of its own.
 
-use nodeproof_model::{ErrorKind, Finding, Observation, Path, Probe};
+use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe, Protocol};
 
 use crate::Round;
 
@@ -46,20 +46,30 @@ impl Failure<'_> {
     }
 }
 
+/// The layers that fail where the `kubernetes` Service leads nowhere. A CNI may need it to start a pod at all.
+pub(crate) const NEEDS_API: [Probe; 4] = [Probe::NodeReady, Probe::CniReady, Probe::Scheduler, Probe::Api];
+
+/// Whether the payload was too large for the smallest packet that every link carries.
+pub(crate) fn is_large(seen: &Observation) -> bool {
+    seen.size.is_some_and(|size| size > 576)
+}
+
 pub(crate) fn assign(round: Round<'_>) -> Vec<Failure<'_>> {
     let mut failures: Vec<Failure> = Vec::new();
     for layer in LAYERS {
         let findings = round.findings.iter().filter(|finding| finding.probe == layer);
-        let mut unexplained = Vec::new();
+        let (mut explained, mut unexplained) = (Vec::new(), Vec::new());
         for (finding, seen) in findings.flat_map(|finding| finding.failures().map(move |seen| (finding, seen))) {
-            let mut beneath =
-                failures.iter().map(|failure| failure.blame).filter(|blame| explains(*blame, finding, seen));
+            let roots = failures.iter().filter(|failure| failure.is_root() && explains(round, failure, finding, seen));
+            let mut beneath = roots.map(|root| root.blame);
             // The node's own fault is the better explanation, where there are several.
-            match beneath.clone().find(|blame| blame.node == Some(&finding.node)).or_else(|| beneath.next()) {
-                Some(blame) => failures.push(Failure { finding, seen, blame }),
+            let own = beneath.clone().find(|blame| blame.node == Some(&finding.node));
+            match own.or_else(|| beneath.next()).or_else(|| for_want_of_a_route(round, finding, seen)) {
+                Some(blame) => explained.push(Failure { finding, seen, blame }),
                 None => unexplained.push((finding, seen)),
             }
         }
+        failures.extend(explained);
         let culprits = if layer == Probe::PodNetwork { mesh_culprits(round, &unexplained) } else { Vec::new() };
         failures.extend(unexplained.into_iter().map(|(finding, seen)| {
             let node = match layer {
@@ -77,22 +87,69 @@ pub(crate) fn assign(round: Round<'_>) -> Vec<Failure<'_>> {
     failures
 }
 
-/// Whether a fault in a lower layer accounts for this failure.
-fn explains(blame: Blame, finding: &Finding, seen: &Observation) -> bool {
-    let by_name = seen.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Resolve);
-    let rests_on = match (finding.probe, blame.layer) {
+/// Blames the cluster for what follows when no worker has a route to the API server's advertised address.
+///
+/// This is known from the nodes themselves, so it comes before any layer's own reasoning. Where some
+/// workers do have the route, the fault lies with those that lack it, and the usual reasoning holds.
+fn for_want_of_a_route<'a>(round: Round<'a>, finding: &Finding, seen: &Observation) -> Option<Blame<'a>> {
+    let asked =
+        round.nodes.iter().filter(|facts| !facts.control_plane && facts.works(Path::NodeToApiServer) == Some(true));
+    let facts = round.facts(&finding.node).filter(|facts| facts.misses_api_endpoint())?;
+    if !asked.into_iter().all(NodeFacts::misses_api_endpoint) || seen.path == Path::Join {
+        return None;
+    }
+    if NEEDS_API.contains(&finding.probe) {
+        return Some(Blame { layer: finding.probe, node: None });
+    }
+    // If that address is the control plane's own, everything else that needs the control plane fails too.
+    let control_plane = round.nodes.iter().find(|facts| facts.control_plane)?.name.as_str();
+    let cut_off =
+        facts.seen(Path::NodeToNode).any(|to| to.target_node.as_deref() == Some(control_plane) && !to.worked());
+    let needs_it = matches!(finding.probe, Probe::Kubelet | Probe::Dns) || seen.ends().any(|end| end == control_plane);
+    (cut_off && needs_it).then_some(Blame { layer: Probe::Api, node: None })
+}
+
+/// Whether a failure in a lower layer accounts for this one.
+fn explains(round: Round, root: &Failure, finding: &Finding, seen: &Observation) -> bool {
+    let by_name = seen.failed_with(ErrorKind::Resolve);
+    let rests_on = match (finding.probe, root.blame.layer) {
         (Probe::Api, Probe::Dns | Probe::DnsReady) => by_name,
-        (Probe::Service | Probe::Dns | Probe::Api | Probe::Policy, Probe::PodNetwork) => true,
+        (Probe::Service | Probe::Dns | Probe::Api | Probe::Policy, Probe::PodNetwork) => {
+            is_same_traffic(root.seen, seen)
+        }
         (Probe::Dns | Probe::Api, Probe::Service) => {
-            seen.path != Path::DnsEndpoint && blame.node == Some(&finding.node)
+            // Only a proxy that fails older Services as well can be what fails these.
+            let mut lookups = round.finding(Probe::Dns, &finding.node).into_iter().flat_map(|dns| &dns.observations);
+            let older_work = lookups.any(|lookup| lookup.path == Path::DnsService && lookup.worked());
+            !older_work && seen.path != Path::DnsEndpoint && root.blame.node == Some(&finding.node)
         }
         (probe, layer) => probe.needs().contains(&layer),
     };
     // A lookup through the Service may be served by any of its endpoints.
-    let servers =
-        finding.observations.iter().filter(|other| other.path == Path::DnsEndpoint && seen.target_node.is_none());
+    let lookups = round
+        .finding(Probe::Dns, &finding.node)
+        .filter(|_| by_name || finding.probe == Probe::Dns && seen.target_node.is_none());
+    let servers = lookups
+        .into_iter()
+        .flat_map(|dns| &dns.observations)
+        .filter(|other| other.path == Path::DnsEndpoint && !other.worked());
     let mut touched = seen.ends().chain(servers.flat_map(Observation::ends)).chain([finding.node.as_str()]);
-    rests_on && blame.node.is_none_or(|node| touched.any(|one| one == node))
+    rests_on && root.blame.node.is_none_or(|node| touched.any(|one| one == node))
+}
+
+/// Whether what the mesh lost is the kind of packet that this request needs.
+fn is_same_traffic(lost: &Observation, seen: &Observation) -> bool {
+    let by_name = seen.failed_with(ErrorKind::Resolve);
+    let to_api = matches!(seen.path, Path::ApiByIp | Path::ApiByName) && !by_name;
+    if is_large(lost) {
+        // Of all the other requests, only a TLS handshake fills a packet.
+        return to_api && seen.failed_with(ErrorKind::ReplyTimeout);
+    }
+    // The API server is on its node's network, and the policy's pods are both on one node.
+    let crosses = !to_api && !matches!(seen.path, Path::PolicyAllowed | Path::PolicyDenied);
+    let protocol = if by_name && seen.path == Path::ApiByName { Some(Protocol::Udp) } else { seen.protocol };
+    let was_lost = seen.was_lost() || by_name && seen.path == Path::ApiByName;
+    was_lost && protocol == lost.protocol && (crosses || lost.path == Path::SameNode)
 }
 
 /// The fewest nodes that lie on every failed path of the mesh, the likeliest first.

@@ -1,26 +1,79 @@
 //! Gives each fault a name, its evidence and a fix.
 
-use nodeproof_model::{Cause, Finding, Path, Probe};
+mod advice;
+mod rules;
+mod unknown;
+
+use nodeproof_model::{Cause, CauseCode, Finding, NodeFacts, Observation, Path, Probe};
 
 use crate::{
     Round,
     blame::{Blame, Failure},
 };
 
-const EVIDENCE_PER_NODE: usize = 4;
+const FAILURES_PER_NODE: usize = 3;
+
+/// One fault, and all that is known about the place where it lies.
+struct Case<'a> {
+    round: Round<'a>,
+    layer: Probe,
+    /// `None` for a fault of the whole cluster.
+    node: Option<&'a str>,
+    /// The observations in which the fault itself shows.
+    failed: Vec<&'a Observation>,
+    /// The nodes in whose findings those are.
+    felt_by: Vec<&'a str>,
+}
+
+/// A cause, and the evidence for it beyond the failures themselves.
+type Diagnosis = (CauseCode, Vec<String>);
+
+impl<'a> Case<'a> {
+    fn open(round: Round<'a>, blame: Blame<'a>, failures: &[Failure<'a>]) -> Case<'a> {
+        let roots = failures.iter().filter(|failure| failure.blame == blame && failure.is_root());
+        // A path whose other end is at fault too may have failed for that end's reason.
+        let is_shared = |seen: &Observation| {
+            let mut others = failures
+                .iter()
+                .map(|failure| failure.blame)
+                .filter(|other| other.layer == blame.layer && *other != blame);
+            others.any(|other| seen.ends().any(|end| other.node == Some(end)))
+        };
+        let (shared, own): (Vec<_>, Vec<_>) =
+            roots.clone().map(|failure| failure.seen).partition(|seen| is_shared(seen));
+        let felt_by = roots.map(|failure| failure.finding.node.as_str()).collect();
+        Case { round, layer: blame.layer, node: blame.node, failed: if own.is_empty() { shared } else { own }, felt_by }
+    }
+
+    fn facts(&self) -> Option<&'a NodeFacts> {
+        self.round.facts(self.node?)
+    }
+
+    fn finding(&self, probe: Probe) -> Option<&'a Finding> {
+        self.round.finding(probe, self.node?)
+    }
+
+    /// What a probe saw on this path, on the node at fault.
+    fn seen(&self, probe: Probe, path: Path) -> impl Iterator<Item = &'a Observation> + use<'a> {
+        self.finding(probe).into_iter().flat_map(|finding| &finding.observations).filter(move |seen| seen.path == path)
+    }
+
+    /// Whether this path works from the node itself, if that was tried.
+    fn node_reaches(&self, path: Path) -> Option<bool> {
+        self.facts()?.works(path)
+    }
+}
 
 /// One cause for each kind of fault, with all the nodes that have it.
 pub(crate) fn name(round: Round, failures: &[Failure]) -> Vec<Cause> {
     let mut blames: Vec<Blame> = Vec::new();
     let mut causes: Vec<Cause> = Vec::new();
-    for failure in failures {
-        if blames.contains(&failure.blame) {
+    for blame in failures.iter().filter(|failure| failure.is_root()).map(|failure| failure.blame) {
+        if blames.contains(&blame) {
             continue;
         }
-        let blame = failure.blame;
         blames.push(blame);
-        let mut cause = api_blocked_for_pods(round, blame).unwrap_or_else(|| unknown(blame));
-        cause.evidence.splice(0..0, evidence(blame, failures));
+        let cause = diagnose(&Case::open(round, blame, failures));
         match causes.iter_mut().find(|known| known.summary == cause.summary) {
             Some(known) => {
                 known.nodes.extend(cause.nodes);
@@ -29,69 +82,41 @@ pub(crate) fn name(round: Round, failures: &[Failure]) -> Vec<Cause> {
             None => causes.push(cause),
         }
     }
-    causes.iter_mut().for_each(|cause| cause.nodes.sort());
+    for cause in &mut causes {
+        cause.nodes.sort();
+        cause.nodes.dedup();
+        let mut lines = std::collections::BTreeSet::new();
+        cause.evidence.retain(|line| lines.insert(line.clone()));
+        let workers = cause.nodes.iter().filter(|node| round.workers.contains(node));
+        let nodes: String = workers.map(|node| format!(" --node {node}")).collect();
+        cause.rerun = format!("nodeproof check --cluster {}{nodes} --only {}", round.cluster, cause.layer);
+    }
     causes
 }
 
-fn evidence(blame: Blame, failures: &[Failure]) -> Vec<String> {
-    let mut lines = Vec::new();
-    for failure in failures.iter().filter(|failure| failure.blame == blame && failure.is_root()) {
-        let line = match blame.node {
-            Some(node) => format!("{node}: {}", failure.seen),
-            None => failure.seen.to_string(),
-        };
-        if lines.len() < EVIDENCE_PER_NODE && !lines.contains(&line) {
-            lines.push(line);
+fn diagnose(case: &Case) -> Cause {
+    let (code, (summary, fix), notes) = match rules::ALL.iter().find_map(|rule| rule(case)) {
+        Some((code, notes)) => (code, advice::of(code, case.layer), notes),
+        None => (
+            CauseCode::Unknown,
+            (unknown::summary(case), advice::of(CauseCode::Unknown, case.layer).1),
+            unknown::notes(case),
+        ),
+    };
+    let mut evidence: Vec<String> = Vec::new();
+    for line in case.failed.iter().map(ToString::to_string) {
+        if evidence.len() < FAILURES_PER_NODE && !evidence.contains(&line) {
+            evidence.push(line);
         }
     }
-    lines
-}
-
-/// The node reaches the API Service and its pods reach other Services, but its pods do not reach this one.
-fn api_blocked_for_pods(round: Round, blame: Blame) -> Option<Cause> {
-    let node = blame.node.filter(|_| blame.layer == Probe::Api)?;
-    let by_ip = round.finding(Probe::Api, node)?.failures().find(|seen| seen.path == Path::ApiByIp)?;
-    let reaches_services = |finding: &Finding| {
-        finding.observations.iter().any(|seen| seen.path == Path::ClusterIp && seen.error.is_none())
-    };
-    let fits = by_ip.error.as_ref()?.kind.is_transport()
-        && round.facts(node)?.reaches_api_service?
-        && round.finding(Probe::Service, node).is_some_and(reaches_services);
-    fits.then(|| Cause {
-        code: "api-blocked-for-pods".to_owned(),
-        layer: Probe::Api,
-        nodes: vec![node.to_owned()],
-        summary: "Pods cannot reach the API Service, although their node can.".to_owned(),
-        evidence: vec![
-            format!("{node}: the node itself connects to {}", by_ip.target),
-            format!("{node}: its pods reach other Services by ClusterIP"),
-        ],
-        fix: "Something drops traffic that the node forwards from pods to the API server's port. Look at the \
-              forward hook in `nft list ruleset` and `iptables-save` on the node, and at any policy on pods' egress."
-            .to_owned(),
-    })
-}
-
-fn unknown(blame: Blame) -> Cause {
-    let scope = if blame.node.is_some() { "" } else { " across the cluster" };
-    let look_at = match blame.layer {
-        Probe::NodeReady => "the output of the join, `journalctl -u kubelet` on the node, and its DaemonSet pods",
-        Probe::CniReady | Probe::ProxyReady => "the state, events and log of the DaemonSet's pod on the node",
-        Probe::DnsReady | Probe::Dns => "the DNS Service, the logs of its pods, and the kubelet's `clusterDNS`",
-        Probe::Scheduler => "the probe pod's events, the node's taints, and the CNI's log",
-        Probe::Kubelet => "the way from the API server to port 10250 of the node",
-        Probe::PodNetwork => "the node's routes, MTU and packet rules, and the CNI's log",
-        Probe::Service => "the log of kube-proxy on the node",
-        Probe::Api => "the endpoints of the `kubernetes` Service, and the way to them from the node",
-        Probe::Policy => "the log of the CNI's agent, and any policy that takes precedence",
-        _ => "the claim's events and the log of the StorageClass's provisioner",
-    };
-    Cause {
-        code: "unknown".to_owned(),
-        layer: blame.layer,
-        nodes: blame.node.into_iter().map(str::to_owned).collect(),
-        summary: format!("The {} probe fails{scope}, and the cause is unknown.", blame.layer),
-        evidence: Vec::new(),
-        fix: format!("Look at {look_at}."),
+    evidence.extend(notes);
+    if let Some(node) = case.node {
+        evidence.iter_mut().for_each(|line| line.insert_str(0, &format!("{node}: ")));
     }
+    // The address that the control plane advertises is its own doing.
+    let advertiser =
+        case.round.nodes.iter().find(|facts| facts.control_plane && code == CauseCode::ApiEndpointUnroutable);
+    let node = case.node.or(advertiser.map(|facts| facts.name.as_str()));
+    let nodes = node.into_iter().map(str::to_owned).collect();
+    Cause { code: code.to_string(), layer: case.layer, nodes, summary, evidence, fix, rerun: String::new() }
 }

@@ -14,6 +14,8 @@ use nodeproof_model::{Cause, Finding, Judgement, NodeFacts, Probe, Ruling, Statu
 /// All that is known after one round of probes.
 #[derive(Clone, Copy, Debug)]
 pub struct Round<'a> {
+    /// The cluster's name, for the commands in causes.
+    pub cluster: &'a str,
     /// The workers that were to be proved.
     pub workers: &'a [String],
     /// The probes that were to run on each of them.
@@ -22,12 +24,12 @@ pub struct Round<'a> {
     pub findings: &'a [Finding],
 }
 
-impl Round<'_> {
-    fn facts(&self, node: &str) -> Option<&NodeFacts> {
+impl<'a> Round<'a> {
+    fn facts(&self, node: &str) -> Option<&'a NodeFacts> {
         self.nodes.iter().find(|facts| facts.name == node)
     }
 
-    fn finding(&self, probe: Probe, node: &str) -> Option<&Finding> {
+    fn finding(&self, probe: Probe, node: &str) -> Option<&'a Finding> {
         self.findings.iter().find(|finding| finding.probe == probe && finding.node == node)
     }
 }

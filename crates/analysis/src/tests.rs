@@ -67,10 +67,13 @@ impl Cluster {
     }
 
     fn blocking_api(mut self, node: &str, node_reaches_it: Option<bool>) -> Self {
-        self.nodes
-            .iter_mut()
-            .filter(|facts| facts.name == node)
-            .for_each(|facts| facts.reaches_api_service = node_reaches_it);
+        let end =
+            |reaches| if reaches { Ok("connected".to_owned()) } else { Err(ErrorKind::ConnectTimeout.error("no")) };
+        for facts in self.nodes.iter_mut().filter(|facts| facts.name == node) {
+            facts
+                .observations
+                .extend(node_reaches_it.map(|reaches| Observation::new(Path::NodeToApiService, "api", end(reaches))));
+        }
         self.breaking(ErrorKind::ConnectTimeout, |seen| {
             matches!(seen.path, Path::ApiByIp | Path::ApiByName) && from(seen, node)
         })
@@ -78,8 +81,13 @@ impl Cluster {
 
     /// The run's verdict, each worker's, every status but pass, and the causes.
     fn judged(&self) -> String {
-        let judgement =
-            judge(Round { workers: &self.workers, probes: &PROBES, nodes: &self.nodes, findings: &self.findings });
+        let judgement = judge(Round {
+            cluster: "c",
+            workers: &self.workers,
+            probes: &PROBES,
+            nodes: &self.nodes,
+            findings: &self.findings,
+        });
         let workers = judgement.workers.iter().map(|worker| format!("{}={}", worker.name, worker.verdict));
         let rulings = judgement.rulings.iter().filter(|ruling| ruling.status != Status::Pass);
         let rulings = rulings.map(|ruling| format!("{}/{}={}", ruling.node, ruling.probe, ruling.status));
@@ -123,18 +131,24 @@ fn that_cause_is_not_named_on_less_evidence() {
 #[test]
 fn an_isolated_worker_is_one_cause_and_its_neighbour_passes() {
     for (broken, wanted) in [
-        ("a", "fail a=fail b=pass a/dns=blocked a/pod-network=fail a/service=blocked unknown(pod-network)@a"),
-        ("b", "fail a=pass b=fail b/dns=blocked b/pod-network=fail b/service=blocked unknown(pod-network)@b"),
+        (
+            "a",
+            "fail a=fail b=pass a/dns=blocked a/pod-network=fail a/service=blocked pod-network-blocked(pod-network)@a",
+        ),
+        (
+            "b",
+            "fail a=pass b=fail b/dns=blocked b/pod-network=fail b/service=blocked pod-network-blocked(pod-network)@b",
+        ),
     ] {
         assert_eq!(healthy(&["a", "b"]).isolating(broken).judged(), wanted);
     }
-    assert!(healthy(&["a"]).isolating("a").judged().ends_with(" unknown(pod-network)@a"));
+    assert!(healthy(&["a"]).isolating("a").judged().ends_with(" pod-network-blocked(pod-network)@a"));
 }
 
 #[test]
 fn an_isolated_control_plane_leaves_workers_unproved_and_unblamed() {
     let judged = healthy(&["a", "b"]).isolating("cp").judged();
-    assert_eq!(judged, "fail a=blocked b=blocked a/dns=blocked b/dns=blocked unknown(pod-network)@cp");
+    assert_eq!(judged, "fail a=blocked b=blocked a/dns=blocked b/dns=blocked pod-network-blocked(pod-network)@cp");
 }
 
 #[test]
@@ -142,14 +156,26 @@ fn dns_that_fails_everywhere_blames_no_worker() {
     let cluster = healthy(&["a"])
         .breaking(ErrorKind::ReplyTimeout, |seen| matches!(seen.path, Path::DnsResolver | Path::DnsEndpoint))
         .breaking(ErrorKind::Resolve, |seen| seen.path == Path::ApiByName);
-    assert_eq!(cluster.judged(), "fail a=blocked cp/dns=fail a/api=blocked a/dns=fail unknown(dns)@");
+    assert_eq!(cluster.judged(), "fail a=blocked cp/dns=fail a/api=blocked a/dns=fail dns-down(dns)@");
+}
+
+#[test]
+fn an_endpoint_that_only_one_worker_misses_is_that_worker_s_fault() {
+    let mut cluster = healthy(&["a", "b"]).blocking_api("a", Some(false));
+    for facts in &mut cluster.nodes {
+        let endpoint =
+            if facts.name == "a" { Err(ErrorKind::Unreachable.error("no route")) } else { Ok(String::new()) };
+        facts.observations.push(Observation::new(Path::NodeToApiServer, "server", Ok(String::new())));
+        facts.observations.push(Observation::new(Path::NodeToApiEndpoint, "endpoint", endpoint));
+    }
+    assert_eq!(cluster.judged(), "fail a=fail b=pass a/api=fail api-endpoint-unroutable(api)@a");
 }
 
 #[test]
 fn two_faults_give_two_causes() {
     let judged = healthy(&["a", "b", "c"]).isolating("a").blocking_api("b", Some(true)).judged();
     assert!(judged.starts_with("fail a=fail b=fail c=pass "), "{judged}");
-    assert!(judged.ends_with(" unknown(pod-network)@a api-blocked-for-pods(api)@b"), "{judged}");
+    assert!(judged.ends_with(" pod-network-blocked(pod-network)@a api-blocked-for-pods(api)@b"), "{judged}");
 }
 
 #[test]

@@ -24,7 +24,7 @@ impl Lock {
     }
 
     pub async fn wait(path: &Path, limit: Duration) -> Result<Lock> {
-        let attempt = || async { Ok(Lock::try_exclusive(path).transpose().context("another nodeproof holds it")?) };
+        let attempt = || async { Lock::try_exclusive(path).transpose().context("another nodeproof holds it") };
         crate::retry(limit, &format!("waiting for {}", path.display()), attempt).await?
     }
 

@@ -51,6 +51,9 @@ pub enum EventKind {
         finding: Finding,
         evidence: Vec<EvidenceFile>,
     },
+    Collected {
+        evidence: Vec<EvidenceFile>,
+    },
     Judged {
         nodes: Vec<NodeFacts>,
         judgement: Judgement,
@@ -130,6 +133,7 @@ impl Run {
             workers: workers.collect(),
             results: Vec::new(),
             causes: Vec::new(),
+            evidence: Vec::new(),
         };
         events.for_each(|event| run.apply(event));
         Some(run)
@@ -165,6 +169,7 @@ impl Run {
                 observations: finding.observations,
                 evidence,
             }),
+            EventKind::Collected { evidence } => self.evidence.extend(evidence),
             EventKind::Judged { nodes, judgement } => self.judged(nodes, judgement),
             EventKind::Released { node, earlier } => self.released(&node, earlier),
             EventKind::Finished { verdict, error, kept } => {

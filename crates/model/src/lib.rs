@@ -3,6 +3,7 @@
 //! This crate does no IO and reads no clock, so it compiles to WASM. Its serialised form is the
 //! stored format, which `docs/runs.md` describes: add fields with a default, and rename nothing.
 
+mod cause;
 mod environment;
 mod event;
 mod observation;
@@ -12,15 +13,16 @@ mod run;
 pub mod text;
 mod version;
 
+pub use cause::{Cause, CauseCode};
 pub use environment::{Cni, EngineKind, Environment, Fallback, Image, Part};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
 pub use observation::{
     ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, ProbeError, Protocol,
 };
-pub use plan::{CniChoice, EngineChoice, Fault, FaultCode, ImageChoice, Plan, PlannedWorker, Pool};
+pub use plan::{CniChoice, EngineChoice, Exposure, Fault, ImageChoice, Plan, PlannedWorker, Pool, Topology};
 pub use probe::Probe;
 pub use run::{
-    Cause, Command, Condition, EvidenceFile, Listing, ProbeResult, Run, Status, Step, StepStatus, Summary, Unreadable,
+    Command, Condition, EvidenceFile, Listing, ProbeResult, Run, Status, Step, StepStatus, Summary, Unreadable,
     Verdict, Worker,
 };
 pub use version::{InvalidVersion, Version};
@@ -33,3 +35,6 @@ pub const QUARANTINE_TAINT: &str = "nodeproof/unproved";
 
 /// The label and taint key that marks a control-plane node.
 pub const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
+
+/// The label that tells which node a probe pod is for.
+pub const PROBED_NODE_LABEL: &str = "nodeproof/node";

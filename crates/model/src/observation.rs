@@ -87,6 +87,9 @@ pub struct Observation {
     pub target_node: Option<String>,
     /// The address, name or object that was tried.
     pub target: String,
+    /// The address to which packets were sent, where the target has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
     /// Bytes of payload in each direction.
@@ -116,6 +119,7 @@ impl Observation {
             source_node: None,
             target_node: None,
             target: target.into(),
+            address: None,
             protocol: None,
             size: None,
             family: None,
@@ -125,6 +129,20 @@ impl Observation {
             answer: end.clone().ok(),
             error: end.err(),
         }
+    }
+
+    pub fn worked(&self) -> bool {
+        self.error.is_none()
+    }
+
+    pub fn failed_with(&self, kind: ErrorKind) -> bool {
+        self.error.as_ref().is_some_and(|error| error.kind == kind)
+    }
+
+    /// Whether packets failed to get there and back, as opposed to getting a bad answer.
+    pub fn was_lost(&self) -> bool {
+        use ErrorKind::*;
+        [ConnectTimeout, ReplyTimeout, Refused, Unreachable, Reset].into_iter().any(|kind| self.failed_with(kind))
     }
 
     /// The nodes at either end.
@@ -185,6 +203,14 @@ pub enum Path {
     Exec,
     PolicyAllowed,
     PolicyDenied,
+    // The rest begin in the node itself, outside any pod.
+    NodeToApiServer,
+    NodeToApiEndpoint,
+    NodeToApiService,
+    NodeByProxy,
+    NodeToNode,
+    NodeToPod,
+    JoinToken,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
@@ -242,6 +268,10 @@ pub enum ErrorKind {
     NotReady,
     NotFound,
     Unschedulable,
+    /// The container runtime could not set up the pod's sandbox, its network included.
+    Sandbox,
+    /// The node does not have a container's image and cannot pull it.
+    Image,
     /// A connection that a policy forbids still works.
     NotDenied,
     Io,
@@ -250,12 +280,6 @@ pub enum ErrorKind {
 impl ErrorKind {
     pub fn error(self, message: impl fmt::Display) -> ProbeError {
         ProbeError { kind: self, message: message.to_string() }
-    }
-
-    /// Whether packets failed to get there and back, as opposed to getting a bad answer.
-    pub fn is_transport(self) -> bool {
-        use ErrorKind::*;
-        matches!(self, ConnectTimeout | ReplyTimeout | Refused | Unreachable | Reset)
     }
 }
 
@@ -278,12 +302,32 @@ pub struct NodeFacts {
     pub ready_at: Option<Timestamp>,
     /// As `key:Effect`.
     pub taints: Vec<String>,
-    /// Whether the node itself, outside any pod, connects to the API Service's address.
-    pub reaches_api_service: Option<bool>,
+    /// How long ago the kubelet last renewed its lease.
+    pub lease_age_ms: Option<u64>,
+    /// The address at which Calico has the node.
+    pub cni_address: Option<IpAddr>,
+    /// What a pod on the node has in its `resolv.conf`.
+    pub pod_nameservers: Option<Vec<IpAddr>>,
+    /// What was tried from inside the node. That is possible only on our own nodes, and done only after a failure.
+    pub observations: Vec<Observation>,
 }
 
 impl NodeFacts {
     pub fn named(name: impl Into<String>) -> Self {
         NodeFacts { name: name.into(), ..NodeFacts::default() }
+    }
+
+    pub fn seen(&self, path: Path) -> impl Iterator<Item = &Observation> + Clone {
+        self.observations.iter().filter(move |seen| seen.path == path)
+    }
+
+    /// Whether everything that was tried on this path worked, if anything was.
+    pub fn works(&self, path: Path) -> Option<bool> {
+        self.seen(path).map(Observation::worked).reduce(|a, b| a && b)
+    }
+
+    /// Whether the kubelet's server answers from this node, and the `kubernetes` Service's endpoint does not.
+    pub fn misses_api_endpoint(&self) -> bool {
+        self.works(Path::NodeToApiServer) == Some(true) && self.works(Path::NodeToApiEndpoint) == Some(false)
     }
 }

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use crate::Version;
+use crate::{CauseCode, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,11 +18,14 @@ pub struct Plan {
     pub cni: CniChoice,
     pub engine: EngineChoice,
     pub node_image: ImageChoice,
+    pub topology: Topology,
     pub pod_range: Ipv4Net,
     pub service_range: Ipv4Net,
     pub pools: Vec<Pool>,
     pub workers: Vec<PlannedWorker>,
     pub faults: Vec<Fault>,
+    /// The causes that `e2e` has to find, no more and no fewer, to exit 0.
+    pub expected_causes: Option<Vec<CauseCode>>,
 }
 
 impl Plan {
@@ -99,16 +102,30 @@ impl FromStr for ImageChoice {
     }
 }
 
-/// A fault to cause on purpose.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
-    pub code: FaultCode,
-    pub node: String,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Topology {
+    /// Every node is on one network.
+    #[default]
+    Flat,
+    /// The workers are on a second network, and reach the control plane only through a gateway.
+    Split { exposure: Exposure },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum FaultCode {
-    ApiBlockedForPods,
+pub enum Exposure {
+    /// The gateway also carries the nodes' own addresses, both ways.
+    #[default]
+    Full,
+    /// The gateway forwards the API server's port and nothing else.
+    JoinOnly,
+}
+
+/// A fault to cause on purpose. It has the code of the cause that should be found for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub code: CauseCode,
+    pub node: String,
 }

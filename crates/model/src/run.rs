@@ -1,10 +1,12 @@
 //! The run record: the content of `run.json`.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::{Cni, Environment, NodeFacts, Observation, Plan, Probe};
+use crate::{Cause, Cni, Environment, NodeFacts, Observation, Plan, Probe};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +36,8 @@ pub struct Run {
     pub workers: Vec<Worker>,
     pub results: Vec<ProbeResult>,
     pub causes: Vec<Cause>,
+    /// What was collected from nodes and the cluster after a failure, beside what the results hold.
+    pub evidence: Vec<EvidenceFile>,
 }
 
 impl Run {
@@ -88,6 +92,26 @@ impl Run {
             _ if self.only.is_empty() => format!("{passed} of {total} proved"),
             _ => format!("{passed} of {total} passed the chosen probes"),
         }
+    }
+
+    /// Whether the run found just the causes that its scenario expects, if it expects any and got that far.
+    pub fn meets_expectation(&self) -> Option<bool> {
+        let expected = self.plan.expected_causes.as_ref().filter(|_| self.command == Command::E2e)?;
+        let expected: BTreeSet<String> = expected.iter().map(ToString::to_string).collect();
+        let found: BTreeSet<String> = self.causes.iter().map(|cause| cause.code.clone()).collect();
+        match self.verdict {
+            Verdict::Error | Verdict::Interrupted => None,
+            Verdict::Blocked => Some(false),
+            Verdict::Pass | Verdict::Fail => Some(expected == found),
+        }
+    }
+
+    /// [`Run::meets_expectation`] as a sentence.
+    pub fn expectation(&self) -> Option<String> {
+        let expected: Vec<String> = self.plan.expected_causes.iter().flatten().map(ToString::to_string).collect();
+        let expected = if expected.is_empty() { "no cause".to_owned() } else { expected.join(", ") };
+        let outcome = if self.meets_expectation()? { "and that is" } else { "but that is not" };
+        Some(format!("The scenario expects {expected}, {outcome} what was found."))
     }
 
     pub fn summary(&self, running: bool) -> Summary {
@@ -193,26 +217,7 @@ pub struct EvidenceFile {
     pub file: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cause {
-    pub code: String,
-    /// The lowest probe that the fault makes fail.
-    pub layer: Probe,
-    /// Where the fault lies, not every node that felt it.
-    pub nodes: Vec<String>,
-    pub summary: String,
-    pub evidence: Vec<String>,
-    pub fix: String,
-}
-
-impl Cause {
-    /// Where the fault lies, in words.
-    pub fn place(&self) -> String {
-        if self.nodes.is_empty() { "the cluster".to_owned() } else { self.nodes.join(", ") }
-    }
-}
-
-/// A judgement of a pool or the cluster that is made apart from the probes.
+/// A judgement of the host, the cluster or a pool that is made apart from the probes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Condition {
     #[serde(rename = "type")]

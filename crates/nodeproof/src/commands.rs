@@ -4,7 +4,7 @@ use std::{fs::File, io::Read, net::SocketAddr, path::Path, sync::Arc};
 
 use anyhow::Context as _;
 use nodeproof_host::Home;
-use nodeproof_model::Run;
+use nodeproof_model::{Plan, Run};
 use nodeproof_plan::{Flags, MAX_SCENARIO_BYTES, Scenario};
 use nodeproof_runner::{
     Check, Context, E2e, Error, Keep,
@@ -19,7 +19,7 @@ use crate::{
     flags::{self, Cli, Command},
     output::{Exit, Format, note},
     progress::Progress,
-    report::{self, terminal},
+    report::{self, lists, terminal},
 };
 
 pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
@@ -32,15 +32,16 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
     };
     let conclude = |run: Run| {
         format.print(&run, |run| terminal::run(run) + &terminal::next_steps(run, store.root()))?;
-        Ok(run.verdict.into())
+        Ok(Exit::of(&run))
     };
     match cli.command {
         Command::E2e(flags) => {
             let request = e2e(flags)?;
             conclude(nodeproof_runner::e2e(&context()?, request).await?)
         }
-        Command::Check(flags::Check { cluster, nodes, only, probing }) => conclude(
-            nodeproof_runner::check(&context()?, Check { cluster, nodes, only, resolve: probing.resolve }).await?,
+        Command::Check(flags::Check { cluster, nodes, only, faults, probing }) => conclude(
+            nodeproof_runner::check(&context()?, Check { cluster, nodes, only, faults, resolve: probing.resolve })
+                .await?,
         ),
         Command::Exec { cluster, node, command } => {
             inside(&cluster, async |_, opened| opened.exec(&node, &command, &cancel).await).await
@@ -50,17 +51,23 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
         }
         Command::Clusters => {
             let listed = clusters::list(&Home::locate()?).await?;
-            format.print(&json!({ "clusters": listed }), |_| terminal::clusters(&listed))?;
+            format.print(&json!({ "clusters": listed }), |_| lists::clusters(&listed))?;
             Ok(Exit::SUCCESS)
         }
         Command::Down { cluster, .. } => down(cluster, format).await,
         Command::Runs => {
-            format.print(&store.list().map_err(unreadable)?, |listing| terminal::runs(listing, store.root()))?;
+            format.print(&store.list().map_err(unreadable)?, |listing| lists::runs(listing, store.root()))?;
             Ok(Exit::SUCCESS)
         }
         Command::Show { run } => {
             format.print(&store.load(&run).map_err(unreadable)?, |run| terminal::steps(run) + &terminal::run(run))?;
             Ok(Exit::SUCCESS)
+        }
+        Command::Doctor(shape) => {
+            let checks = nodeproof_runner::doctor(&Home::locate()?, AGENT, &plan(&shape, None, Vec::new())?).await?;
+            let fit = checks.iter().all(|check| check.status != nodeproof_doctor::Fitness::Fatal);
+            format.print(&json!({ "fit": fit, "checks": checks }), |_| lists::doctor(&checks, fit))?;
+            Ok(if fit { Exit::SUCCESS } else { Exit::HARNESS })
         }
         Command::Serve { listen } => serve(listen, store, format, &cancel).await,
     }
@@ -73,23 +80,26 @@ fn unreadable(error: nodeproof_store::Error) -> Error {
     }
 }
 
-fn e2e(flags: flags::E2e) -> Result<E2e, Error> {
-    let scenario = flags.scenario.as_deref().map(scenario).transpose()?.unwrap_or_default();
-    let parts = flags.parts;
+fn plan(shape: &flags::Shape, name: Option<String>, faults: Vec<String>) -> Result<Plan, Error> {
+    let scenario = shape.scenario.as_deref().map(scenario).transpose()?.unwrap_or_default();
     let overrides = Flags {
-        cluster: flags.name.unwrap_or_else(|| format!("np-{:05x}", fastrand::u32(..1 << 20))),
-        workers: flags.workers,
-        kubernetes: flags.kubernetes,
-        cni: parts.cni,
-        engine: parts.engine,
-        node_image: parts.node_image,
-        no_fallback: parts.no_fallback,
-        faults: flags.faults,
+        cluster: name.unwrap_or_else(|| format!("np-{:05x}", fastrand::u32(..1 << 20))),
+        workers: shape.workers,
+        kubernetes: shape.kubernetes,
+        cni: shape.parts.cni,
+        engine: shape.parts.engine,
+        node_image: shape.parts.node_image.clone(),
+        no_fallback: shape.parts.no_fallback,
+        faults,
     };
+    Ok(nodeproof_plan::resolve(scenario, &overrides)?)
+}
+
+fn e2e(flags: flags::E2e) -> Result<E2e, Error> {
     Ok(E2e {
-        plan: nodeproof_plan::resolve(scenario, &overrides)?,
-        calico_manifest: parts.calico_manifest,
-        image_archives: parts.image_archives,
+        plan: plan(&flags.shape, flags.name, flags.faults)?,
+        calico_manifest: flags.shape.parts.calico_manifest,
+        image_archives: flags.shape.parts.image_archives,
         resolve: flags.probing.resolve,
         keep: match (flags.keep, flags.keep_on_failure) {
             (true, _) => Keep::Always,
@@ -136,7 +146,7 @@ async fn down(name: Option<String>, format: Format) -> Result<Exit, Error> {
         }
     }
     let reasons: Vec<_> = left.iter().map(|(name, reason)| json!({ "name": name, "reason": reason })).collect();
-    format.print(&json!({ "removed": removed, "left": reasons }), |_| terminal::down(&removed, &left))?;
+    format.print(&json!({ "removed": removed, "left": reasons }), |_| lists::down(&removed, &left))?;
     Ok(exit)
 }
 

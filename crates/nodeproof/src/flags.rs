@@ -71,6 +71,8 @@ pub enum Command {
         /// A run's id, or latest
         run: String,
     },
+    /// Say whether this host is fit to run clusters, and how to mend it
+    Doctor(Shape),
     /// Serve the web report and its JSON API
     Serve {
         /// Port 0 takes any free port
@@ -79,20 +81,27 @@ pub enum Command {
     },
 }
 
+/// The cluster to make.
 #[derive(Args)]
-pub struct E2e {
+pub struct Shape {
     /// A scenario file; flags override it
     pub scenario: Option<PathBuf>,
-    /// The cluster's name [default: a new random one]
-    #[arg(long)]
-    pub name: Option<String>,
     /// How many workers to join [default: 2]
     #[arg(long, value_name = "N")]
     pub workers: Option<u32>,
     /// As 1.34 or v1.34.3 [default: 1.34]
     #[arg(long, value_name = "VERSION")]
     pub kubernetes: Option<Version>,
-    /// Break a worker on purpose: api-blocked-for-pods
+    #[command(flatten)]
+    pub parts: Parts,
+}
+
+#[derive(Args)]
+pub struct E2e {
+    /// The cluster's name [default: a new random one]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Break the cluster on purpose, as mtu-black-hole@worker2; docs/causes.md has the codes
     #[arg(long = "fault", value_name = "CODE[@NODE]")]
     pub faults: Vec<String>,
     /// Leave the cluster running
@@ -104,7 +113,7 @@ pub struct E2e {
     #[command(flatten)]
     pub probing: Probing,
     #[command(flatten)]
-    pub parts: Parts,
+    pub shape: Shape,
 }
 
 #[derive(Args)]
@@ -140,6 +149,9 @@ pub struct Check {
     /// Run only this probe and those that it needs, and release no worker
     #[arg(long, value_name = "PROBE", value_delimiter = ',', value_parser = |text: &str| one_of::<Probe>("probe", text))]
     pub only: Vec<Probe>,
+    /// Break the cluster on purpose for this run, and mend it afterwards
+    #[arg(long = "fault", value_name = "CODE[@NODE]")]
+    pub faults: Vec<String>,
     #[command(flatten)]
     pub probing: Probing,
 }

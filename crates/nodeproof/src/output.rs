@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use console::style;
-use nodeproof_model::{Verdict, text::printable};
+use nodeproof_model::{Run, Verdict, text::printable};
 use nodeproof_runner::Error;
 use serde::Serialize;
 use serde_json::json;
@@ -21,15 +21,14 @@ impl Exit {
     const USAGE: Exit = Exit(2);
     pub const HARNESS: Exit = Exit(3);
     pub const INTERRUPTED: Exit = Exit(130);
-}
 
-impl From<Verdict> for Exit {
-    fn from(verdict: Verdict) -> Exit {
-        match verdict {
-            Verdict::Pass => Exit::SUCCESS,
-            Verdict::Fail | Verdict::Blocked => Exit::FAILED,
-            Verdict::Error => Exit::HARNESS,
-            Verdict::Interrupted => Exit::INTERRUPTED,
+    /// Where a scenario expects causes, finding just those is the success.
+    pub fn of(run: &Run) -> Exit {
+        match (run.verdict, run.meets_expectation()) {
+            (Verdict::Error, _) => Exit::HARNESS,
+            (Verdict::Interrupted, _) => Exit::INTERRUPTED,
+            (_, Some(true)) | (Verdict::Pass, None) => Exit::SUCCESS,
+            _ => Exit::FAILED,
         }
     }
 }

@@ -1,6 +1,8 @@
 //! A run as text for terminals, JUnit for CI systems, and Markdown.
 
 mod junit;
+mod layout;
+pub mod lists;
 mod markdown;
 pub mod terminal;
 

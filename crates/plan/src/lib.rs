@@ -3,10 +3,12 @@
 //! Does no IO: the caller reads the file and picks the cluster's name. Everything that can be
 //! refused is refused here, before anything is created.
 
+mod faults;
 mod names;
 mod resolve;
 mod scenario;
 
+pub use faults::faults_for_kept;
 pub use names::{cluster_name, node_name, worker_name};
 pub use resolve::{Flags, MAX_WORKERS, resolve};
 pub use scenario::{MAX_SCENARIO_BYTES, Scenario};

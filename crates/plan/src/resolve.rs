@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use nodeproof_model::{CniChoice, EngineChoice, Fault, ImageChoice, Plan, PlannedWorker, Pool, Version};
+use nodeproof_model::{CniChoice, EngineChoice, Exposure, ImageChoice, Plan, PlannedWorker, Pool, Topology, Version};
 
-use crate::{Invalid, Scenario, names, one_of, scenario};
+use crate::{Invalid, Scenario, faults, names, scenario};
 
 /// The most workers that one cluster may have.
 pub const MAX_WORKERS: u32 = 100;
@@ -41,23 +41,29 @@ pub fn resolve(scenario: Scenario, flags: &Flags) -> Result<Plan, Invalid> {
         workers: workers(&cluster, &pools),
         cluster,
         kubernetes,
-        cni: flags.cni.or(scenario.cni).unwrap_or_default(),
+        cni: flags.cni.or(scenario.cni.map(|cni| cni.0)).unwrap_or_default(),
         engine: flags.engine,
         node_image: flags.node_image.clone(),
+        topology: topology(scenario.topology.map(|kind| kind.0), scenario.exposure.map(|exposure| exposure.0))?,
         pod_range: POD_RANGE,
         service_range: SERVICE_RANGE,
         pools,
         faults: Vec::new(),
+        expected_causes: scenario.expect.map(|expect| expect.causes.into_iter().map(|code| code.0).collect()),
     };
     check_image(&plan)?;
     if flags.no_fallback {
         take_first_choices(&mut plan);
     }
-    for text in &flags.faults {
-        let fault = fault(&plan, text)?;
-        if !plan.faults.contains(&fault) {
-            plan.faults.push(fault);
+    plan.faults = match scenario.faults.filter(|_| flags.faults.is_empty()) {
+        Some(written) => faults::place(&plan, written.iter().map(|fault| (fault.code.0, fault.node.as_deref())))?,
+        None => faults::parse(&plan, &flags.faults)?,
+    };
+    if let Some(fault) = plan.faults.iter().find(|fault| fault.code.needs_calico()) {
+        if plan.cni == CniChoice::Routed {
+            return Err(faults::needs_calico(fault));
         }
+        plan.cni = CniChoice::Calico;
     }
     Ok(plan)
 }
@@ -132,9 +138,12 @@ fn take_first_choices(plan: &mut Plan) {
     }
 }
 
-fn fault(plan: &Plan, text: &str) -> Result<Fault, Invalid> {
-    let (code, node) = text.split_once('@').unwrap_or((text, "worker"));
-    Ok(Fault { code: one_of("fault", code)?, node: names::worker_name(plan, node)? })
+fn topology(kind: Option<scenario::Topology>, exposure: Option<Exposure>) -> Result<Topology, Invalid> {
+    match (kind, exposure) {
+        (Some(scenario::Topology::Split), _) => Ok(Topology::Split { exposure: exposure.unwrap_or_default() }),
+        (_, None) => Ok(Topology::Flat),
+        (_, Some(_)) => Err(Invalid("exposure applies only to `topology: split`".into())),
+    }
 }
 
 #[cfg(test)]
@@ -187,6 +196,23 @@ mod tests {
     }
 
     #[test]
+    fn a_scenario_s_faults_give_way_to_flags_and_may_demand_calico() {
+        let yaml = "faults: [{code: dns-down}, {code: cni-agent-stalled, node: worker2}]\nexpect: {causes: [dns-down]}";
+        let written = plan(yaml, |_| {}).unwrap();
+        let placed: Vec<_> = written.faults.iter().map(|fault| format!("{}@{}", fault.code, fault.node)).collect();
+        assert_eq!(placed, ["dns-down@c-control-plane", "cni-agent-stalled@c-worker2"]);
+        assert_eq!((written.cni, written.expected_causes.unwrap().len()), (CniChoice::Calico, 1));
+
+        let overridden = plan(yaml, |flags| flags.faults = vec!["mtu-black-hole".into()]).unwrap();
+        assert_eq!((overridden.faults.len(), overridden.cni), (1, CniChoice::Auto));
+    }
+
+    #[test]
+    fn a_split_is_fully_exposed_unless_it_says_otherwise() {
+        assert_eq!(plan("topology: split", |_| {}).unwrap().topology, Topology::Split { exposure: Exposure::Full });
+    }
+
+    #[test]
     fn refusals_name_their_cause() {
         let fault = |text: &str| plan("", |flags| flags.faults = vec![text.into()]);
         for (outcome, wanted) in [
@@ -198,6 +224,10 @@ mod tests {
             (plan("kubernetes: 1.30", |_| {}), "1.30 is too old"),
             (plan("", |flags| flags.cluster = "../x".into()), "cannot name a cluster"),
             (plan("", |flags| flags.node_image = ImageChoice::Reference("--rm".into())), "image reference"),
+            (plan("exposure: full", |_| {}), "only to `topology: split`"),
+            (plan("cni: routed\nfaults: [{code: policy-not-enforced}]", |_| {}), "takes Calico"),
+            (fault("unknown"), "cannot be caused"),
+            (fault("dns-down@worker"), "whole cluster"),
             (fault("gremlins"), "unknown fault"),
             (fault("api-blocked-for-pods@worker3"), "no node \"worker3\""),
             (fault("api-blocked-for-pods@control-plane"), "not a worker"),

@@ -1,6 +1,6 @@
 //! The scenario file as it is written.
 
-use nodeproof_model::{CniChoice, Version};
+use nodeproof_model::{CauseCode, CniChoice, Exposure, Version};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{Invalid, names, one_of};
@@ -14,10 +14,37 @@ pub const MAX_SCENARIO_BYTES: usize = 256 * 1024;
 pub struct Scenario {
     pub(crate) name: Option<ScenarioName>,
     pub(crate) kubernetes: Option<Version>,
-    #[serde(deserialize_with = "cni")]
-    pub(crate) cni: Option<CniChoice>,
+    pub(crate) cni: Option<Choice<CniChoice>>,
+    pub(crate) topology: Option<Choice<Topology>>,
+    pub(crate) exposure: Option<Choice<Exposure>>,
     pub(crate) pools: Option<Vec<Pool>>,
+    pub(crate) faults: Option<Vec<Fault>>,
+    pub(crate) expect: Option<Expect>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Topology {
+    Flat,
+    Split,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Fault {
+    pub code: Choice<CauseCode>,
+    pub node: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Expect {
+    pub causes: Vec<Choice<CauseCode>>,
+}
+
+/// One of an enum's names, in any case.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Choice<T>(pub T);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,8 +87,10 @@ fn decode(bytes: &[u8]) -> Result<String, Invalid> {
     text.filter(|text| !text.contains('\0')).ok_or_else(|| Invalid("this is not UTF-8 text; save it as UTF-8".into()))
 }
 
-fn cni<'de, D: Deserializer<'de>>(input: D) -> Result<Option<CniChoice>, D::Error> {
-    Option::<String>::deserialize(input)?.map(|text| one_of("cni", &text)).transpose().map_err(D::Error::custom)
+impl<'de, T: strum::VariantArray + std::fmt::Display + Copy> Deserialize<'de> for Choice<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        one_of("value", &String::deserialize(input)?).map(Choice).map_err(D::Error::custom)
+    }
 }
 
 impl TryFrom<String> for ScenarioName {
@@ -106,7 +135,7 @@ mod tests {
             json.to_owned(),
         ];
         let clean = Scenario::parse(CLEAN.as_bytes()).unwrap();
-        assert_eq!(clean.cni, Some(CniChoice::Routed));
+        assert_eq!(clean.cni, Some(Choice(CniChoice::Routed)));
         for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
             assert_eq!(Scenario::parse(&bytes).as_ref(), Ok(&clean), "{}", String::from_utf8_lossy(&bytes));
         }

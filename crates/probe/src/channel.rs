@@ -48,29 +48,8 @@ impl Check {
     }
 
     pub fn observe(self, source: &str, result: TaskResult) -> Observation {
-        let tcp = Some(Protocol::Tcp);
-        let (target, ip, protocol, size) = match self.task {
-            Task::Echo { address, protocol, size, .. } => {
-                (address.to_string(), Some(address.ip()), Some(protocol), Some(size))
-            }
-            Task::Connect { address } | Task::Denied { guarded: address, .. } => {
-                (address.to_string(), Some(address.ip()), tcp, None)
-            }
-            Task::Api { host, port, .. } => match host.parse() {
-                Ok(ip) => (SocketAddr::new(ip, port).to_string(), Some(ip), tcp, None),
-                Err(_) => (format!("{host}:{port}"), None, tcp, None),
-            },
-            Task::Dns { server: Some(server), protocol, name, .. } => {
-                (format!("{name} at {}", server.ip()), Some(server.ip()), Some(protocol), None)
-            }
-            Task::Dns { server: None, protocol, name, .. } => (name, None, Some(protocol), None),
-            Task::Write { path, .. } | Task::Read { path, .. } => (path, None, None, None),
-        };
-        let mut seen = Observation::new(self.path, target, result.end);
-        (seen.source_node, seen.target_node) = (Some(source.to_owned()), self.target_node);
-        (seen.protocol, seen.size, seen.family) = (protocol, size, ip.map(Into::into));
-        (seen.attempts, seen.elapsed_ms) = (result.attempts, result.elapsed_ms);
-        seen.latency_ms = Some(result.latency_us as f64 / 1000.0);
+        let mut seen = self.task.observe(self.path, source, result);
+        seen.target_node = self.target_node;
         seen
     }
 }
@@ -136,7 +115,7 @@ pub(crate) async fn one_shot(lab: &Lab<'_>, node: &str, request: Request) -> See
     let name = format!("once-{:08x}", fastrand::u32(..));
     lab.create::<Pod>(pods::pod(&name, node, lab.container(pods::AGENT, &name, &["once", &encode(&request)]))).await?;
     let limit = lab.options.deadlines.pod_start + Duration::from_millis(request.deadline_ms);
-    let finished = lab.await_pod(&name, limit, pods::has_succeeded).await?.end;
+    let finished = lab.await_success(&name, limit).await?.end;
     let reply = finished.and_then(|pod| pods::reply(&pod, pods::AGENT));
     reply.map_err(|error| harness(&format!("asking the agent on {node} by a one-shot pod"), error))
 }

@@ -13,7 +13,7 @@ use nodeproof_model::Evidence;
 use crate::{pods, prerequisites};
 
 /// Short, since the kubelet that would serve the logs may be the very thing that is broken.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(2);
 const MOST_PODS: usize = 6;
 
 /// What could not be had is said in its place, so gathering evidence never fails.

@@ -126,17 +126,22 @@ impl<'a> Lab<'a> {
         pods::container(name, &self.options.agent_image, &self.identity(pod), arguments)
     }
 
+    /// Waits until a one-shot pod's agent has run.
+    pub async fn await_success(&self, name: &str, limit: Duration) -> Seen<Polled<Pod>> {
+        self.await_pod(name, limit, |pod| std::future::ready(pods::has_succeeded(&pod).map(|()| pod))).await
+    }
+
     /// Waits until a pod meets a condition, and gives the pod as it then was.
-    pub async fn await_pod(
+    pub async fn await_pod<F: Future<Output = Result<Pod, Unmet>>>(
         &self,
         name: &str,
         limit: Duration,
-        condition: impl Fn(&Pod) -> Result<(), Unmet>,
+        condition: impl Fn(Pod) -> F,
     ) -> Seen<Polled<Pod>> {
         let api = self.api::<Pod>();
         let polled = until(limit, "reading a probe pod", || async {
             let pod = api.get_opt(name).await?.ok_or_else(|| Unmet::Final(ErrorKind::NotFound.error("gone")))?;
-            condition(&pod).map(|()| pod)
+            condition(pod).await
         });
         match polled.await? {
             // That says nothing about the node.

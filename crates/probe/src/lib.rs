@@ -23,6 +23,7 @@
 
 mod channel;
 mod evidence;
+mod facts;
 mod lab;
 mod options;
 mod pods;
@@ -35,7 +36,7 @@ mod services;
 pub use nodeproof_model::{
     ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, Probe, ProbeError, Protocol,
 };
-pub use options::{Cni, Deadlines, Options};
+pub use options::{Cni, Deadlines, Options, RuledOut};
 pub use prober::{Prepared, Prober, Report};
 pub use tokio_util::sync::CancellationToken;
 

@@ -1,8 +1,14 @@
 //! What to probe, and how long to wait.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use nodeproof_model::Probe;
+
+use crate::poll::Unmet;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -19,6 +25,8 @@ pub struct Options {
     pub resolve: Vec<String>,
     pub cni: Cni,
     pub deadlines: Deadlines,
+    /// Keep a clone of this to cut the waiting short while the round runs.
+    pub ruled_out: RuledOut,
 }
 
 impl Options {
@@ -31,12 +39,33 @@ impl Options {
             resolve: Vec::new(),
             cni: Cni::Detect,
             deadlines: Deadlines::default(),
+            ruled_out: RuledOut::default(),
         }
     }
 
     /// Whether a probe is to run.
     pub fn wants(&self, probe: Probe) -> bool {
         probe.is_chosen_by(&self.only)
+    }
+}
+
+/// The nodes of which the caller has learnt, by its own means, that waiting will not help them.
+#[derive(Clone, Debug, Default)]
+pub struct RuledOut(Arc<Mutex<BTreeSet<String>>>);
+
+impl RuledOut {
+    /// From now on, a prerequisite or a pod that is not ready on this node has failed.
+    pub fn insert(&self, node: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(node.to_owned());
+    }
+
+    pub(crate) fn settle(&self, node: &str, unmet: impl Into<Unmet>) -> Unmet {
+        match unmet.into() {
+            Unmet::Pending(error) if self.0.lock().unwrap_or_else(PoisonError::into_inner).contains(node) => {
+                Unmet::Final(error)
+            }
+            unmet => unmet,
+        }
     }
 }
 
@@ -60,6 +89,8 @@ pub struct Deadlines {
     pub prerequisites: Duration,
     /// For a pod to be placed and to run.
     pub pod_start: Duration,
+    /// For a pod to get past a refusal: by the scheduler, of its image, or twice of its sandbox.
+    pub pod_refused: Duration,
     /// For a connection to work. It has to outlast kube-proxy's `minSyncPeriod`.
     pub network: Duration,
     /// For logs or exec to answer.
@@ -74,8 +105,9 @@ impl Default for Deadlines {
         Deadlines {
             prerequisites: Duration::from_secs(180),
             pod_start: Duration::from_secs(60),
+            pod_refused: Duration::from_secs(15),
             network: Duration::from_secs(15),
-            kubelet: Duration::from_secs(10),
+            kubelet: Duration::from_secs(8),
             storage: Duration::from_secs(90),
             cleanup: Duration::from_secs(20),
         }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 use kube::ResourceExt;
 use nodeproof_agent::{IDENTITY_VARIABLE, PATH_IN_IMAGE, Reply};
-use nodeproof_model::{CONTROL_PLANE_ROLE, ErrorKind, ProbeError, QUARANTINE_TAINT};
+use nodeproof_model::{CONTROL_PLANE_ROLE, ErrorKind, PROBED_NODE_LABEL, ProbeError, QUARANTINE_TAINT};
 use serde_json::{Value, json};
 
 use crate::poll::Unmet;
@@ -39,8 +39,10 @@ pub(crate) fn pod(name: &str, node: &str, container: Value) -> Value {
     let on_node = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] });
     let tolerations = [QUARANTINE_TAINT, CONTROL_PLANE_ROLE]
         .map(|key| json!({ "key": key, "operator": "Exists", "effect": "NoSchedule" }));
+    // A node's name may be longer than a label's value.
+    let node_label = if node.len() <= 63 { node } else { "" };
     json!({
-        "metadata": { "name": name, "labels": { POD_LABEL: name } },
+        "metadata": { "name": name, "labels": { POD_LABEL: name, PROBED_NODE_LABEL: node_label } },
         "spec": {
             "affinity": { "nodeAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [on_node] },
@@ -100,7 +102,8 @@ pub(crate) fn is_placed(pod: &Pod, node: &str) -> Result<(), Unmet> {
         Some(other) => Err(Unmet::Final(ErrorKind::WrongAnswer.error(format!("the pod was placed on {other}")))),
         None => {
             let why = condition(pod, "PodScheduled").and_then(|scheduled| scheduled.message.as_deref());
-            Err(ErrorKind::Unschedulable.error(why.unwrap_or("no scheduler has looked at the pod")).into())
+            let unseen = || ErrorKind::NotReady.error("no scheduler has looked at the pod");
+            Err(why.map_or_else(unseen, |why| ErrorKind::Unschedulable.error(why)).into())
         }
     }
 }
@@ -116,9 +119,23 @@ pub(crate) fn has_succeeded(pod: &Pod) -> Result<(), Unmet> {
     if done { Ok(()) } else { Err(unmet(pod)) }
 }
 
+/// Whether a container has crashed so often that another wait is not worth it.
+pub(crate) fn keeps_crashing(pod: &Pod) -> bool {
+    containers(pod).any(|container| container.restart_count >= 4 && waits_for(container) == "CrashLoopBackOff")
+}
+
+fn waits_for(container: &ContainerStatus) -> &str {
+    container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref()).unwrap_or_default()
+}
+
 fn unmet(pod: &Pod) -> Unmet {
-    let error = ErrorKind::NotReady.error(state(pod));
-    if matches!(phase(pod), "Failed" | "Succeeded") { Unmet::Final(error) } else { Unmet::Pending(error) }
+    let lacks_image = containers(pod).any(|container| waits_for(container).contains("Image"));
+    let error = if lacks_image { ErrorKind::Image } else { ErrorKind::NotReady }.error(state(pod));
+    if matches!(phase(pod), "Failed" | "Succeeded") || keeps_crashing(pod) {
+        Unmet::Final(error)
+    } else {
+        Unmet::Pending(error)
+    }
 }
 
 /// The reply that a finished container left as its termination message.

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use k8s_openapi::api::{
-    apps::v1::DaemonSet,
+    apps::v1::{DaemonSet, Deployment},
     core::v1::{Node, Pod},
     storage::v1::StorageClass,
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use nodeproof_model::{CONTROL_PLANE_ROLE, ErrorKind, NodeFacts, Observation, Outcome, Path, ProbeError};
+use nodeproof_model::{ErrorKind, Observation, Outcome, Path, ProbeError};
 
 use crate::{
-    Cni, Seen, pods,
-    poll::{request, until},
+    Cni, RuledOut, Seen, pods,
+    poll::{Unmet, request, until},
     services,
 };
 
@@ -65,11 +65,11 @@ impl Daemons {
     }
 }
 
-pub(crate) async fn node_ready(client: &Client, name: &str, limit: Duration) -> Seen {
+pub(crate) async fn node_ready(client: &Client, name: &str, limit: Duration, ruled_out: &RuledOut) -> Seen {
     let api = Api::<Node>::all(client.clone());
     let polled = until(limit, "reading the node", || async {
         let node = api.get_opt(name).await?.ok_or_else(|| ErrorKind::NotFound.error("the node has not registered"))?;
-        Ok(is_ready(&node)?)
+        is_ready(&node).map_err(|error| ruled_out.settle(name, error))
     });
     Ok(vec![polled.await?.observe(Path::NodeCondition, name, |()| "Ready".to_owned())])
 }
@@ -85,24 +85,8 @@ pub(crate) fn is_ready(node: &Node) -> Result<(), ProbeError> {
     }
 }
 
-fn ready_condition(node: &Node) -> Option<&k8s_openapi::api::core::v1::NodeCondition> {
+pub(crate) fn ready_condition(node: &Node) -> Option<&k8s_openapi::api::core::v1::NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
-}
-
-pub(crate) fn facts(node: &Node) -> NodeFacts {
-    let status = node.status.clone().unwrap_or_default();
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let mut addresses = status.addresses.iter().flatten();
-    let mut facts = NodeFacts::named(node.name_any());
-    facts.control_plane = node.labels().contains_key(CONTROL_PLANE_ROLE);
-    facts.internal_ip =
-        addresses.find(|entry| entry.type_ == "InternalIP").and_then(|entry| entry.address.parse().ok());
-    facts.kubelet_version = status.node_info.map(|info| info.kubelet_version);
-    facts.ready_at = ready_condition(node)
-        .filter(|ready| ready.status == "True")
-        .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0));
-    facts.taints = taints.map(|taint| format!("{}:{}", taint.key, taint.effect)).collect();
-    facts
 }
 
 /// The pods of every DaemonSet on a node.
@@ -114,22 +98,49 @@ pub(crate) async fn daemon_pods(client: &Client, node: &str) -> kube::Result<Vec
     Ok(pods)
 }
 
-pub(crate) async fn daemon_ready(client: &Client, daemon_set: &str, node: &str, limit: Duration) -> Seen {
+pub(crate) async fn daemon_ready(
+    client: &Client,
+    daemon_set: &str,
+    node: &str,
+    limit: Duration,
+    ruled_out: &RuledOut,
+) -> Seen {
     let polled = until(limit, "listing the node's pods", || async {
         let pods = daemon_pods(client, node).await?;
         let pod = pods.iter().find(|pod| pod.owner_references().iter().any(|owner| owner.name == daemon_set));
         let pod = pod.ok_or_else(|| ErrorKind::NotFound.error(format!("{daemon_set} has no pod on the node")))?;
-        pods::is_ready(pod)?;
+        pods::is_ready(pod).map_err(|unmet| ruled_out.settle(node, unmet))?;
         Ok(format!("{} is ready", pod.name_any()))
     });
     Ok(vec![polled.await?.observe(Path::DaemonPod, daemon_set, String::clone)])
 }
 
 pub(crate) async fn dns_ready(client: &Client, limit: Duration) -> Seen {
-    let polled = until(limit, "reading the DNS Service", || services::cluster_dns(client)).await?;
+    let polled = until(limit, "reading the DNS Service", || async {
+        match services::cluster_dns(client).await {
+            Err(Unmet::Pending(error)) => Err(match hopeless_dns(client).await? {
+                Some(why) => Unmet::Final(error.kind.error(format!("{}: {why}", error.message))),
+                None => Unmet::Pending(error),
+            }),
+            outcome => outcome,
+        }
+    });
+    let polled = polled.await?;
     Ok(vec![polled.observe(Path::DnsEndpoints, services::DNS_SERVICE, |dns| {
         nodeproof_model::text::count(dns.endpoints.len(), "ready endpoint")
     })])
+}
+
+/// Why no DNS pod is going to become ready, if that is plain.
+async fn hopeless_dns(client: &Client) -> kube::Result<Option<String>> {
+    let of_dns = ListParams::default().labels(services::DNS_LABEL);
+    let deployments = Api::<Deployment>::namespaced(client.clone(), "kube-system").list(&of_dns).await?.items;
+    let is_off = |deployment: &Deployment| deployment.spec.as_ref().and_then(|spec| spec.replicas) == Some(0);
+    if !deployments.is_empty() && deployments.iter().all(is_off) {
+        return Ok(Some("its Deployment is scaled to zero".to_owned()));
+    }
+    let pods = Api::<Pod>::namespaced(client.clone(), "kube-system").list(&of_dns).await?.items;
+    Ok(pods.first().filter(|_| pods.iter().all(pods::keeps_crashing)).map(pods::state))
 }
 
 /// A cluster may rightly have no default class, so its absence is a skip and is not waited out.

@@ -6,16 +6,16 @@ use std::sync::{Mutex, PoisonError};
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Client, ResourceExt};
 use nodeproof_model::{CONTROL_PLANE_ROLE, Evidence, Finding, NodeFacts, Outcome, Probe};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Options, Seen, evidence,
+    Options, Seen, evidence, facts,
     lab::{Lab, Role},
-    poll::request,
     prerequisites::{self, Daemons},
+    services,
 };
 
 /// What a control-plane node is asked: whether its pod runs and resolves names, and what that needs.
@@ -86,10 +86,12 @@ impl Prober {
             let (this, daemons) = (&self, &daemons);
             async move {
                 let evidence = || evidence::unready_daemons(client, node);
-                let ready = prerequisites::node_ready(client, node, left());
+                let ready = prerequisites::node_ready(client, node, left(), &this.options.ruled_out);
                 this.attempt(Probe::NodeReady, node, *role, ready, evidence()).await;
                 let daemon = |probe, name: Seen<String>| {
-                    let ready = async move { prerequisites::daemon_ready(client, &name?, node, left()).await };
+                    let ready = async move {
+                        prerequisites::daemon_ready(client, &name?, node, left(), &this.options.ruled_out).await
+                    };
                     this.attempt(probe, node, *role, ready, evidence())
                 };
                 tokio::join!(
@@ -101,7 +103,7 @@ impl Prober {
         let dns = self.for_cluster(
             Probe::DnsReady,
             prerequisites::dns_ready(client, left()),
-            evidence::selected_pods(client, "kube-system", "k8s-app=kube-dns"),
+            evidence::selected_pods(client, "kube-system", services::DNS_LABEL),
         );
         tokio::join!(per_node, dns);
         // Last, so that a class that is still being installed has had all the time that the rest took.
@@ -111,7 +113,7 @@ impl Prober {
 
     /// The nodes that take part: those to prove, one control-plane node, and the peers that are Ready.
     async fn cast(&self) -> Vec<(String, Role)> {
-        let all = self.all_nodes().await.unwrap_or_default();
+        let all = facts::nodes(&self.client).await.unwrap_or_default();
         let control_plane = all.iter().find(|node| node.labels().contains_key(CONTROL_PLANE_ROLE));
         let is_peer =
             |node: &&Node| self.options.peers.contains(&node.name_any()) && prerequisites::is_ready(node).is_ok();
@@ -125,11 +127,6 @@ impl Prober {
             }
         }
         cast
-    }
-
-    async fn all_nodes(&self) -> Seen<Vec<Node>> {
-        let api = Api::<Node>::all(self.client.clone());
-        Ok(request("listing nodes", api.list(&ListParams::default())).await?.items)
     }
 
     fn is_asked(&self, probe: Probe, role: Role) -> bool {
@@ -211,13 +208,30 @@ impl Prepared {
     /// To stop early, cancel the token and go on awaiting: cleanup then runs, with its own deadline.
     /// Dropping the future leaves the namespace behind.
     pub async fn probe(self, cancel: &CancellationToken) -> Report {
+        self.probe_and_inspect(cancel, std::future::ready).await
+    }
+
+    /// Like [`Prepared::probe`], but passes the report through `inspect` while the probe pods still exist.
+    ///
+    /// That is the moment to add facts that take a look from elsewhere. Cancelling drops `inspect` too.
+    pub async fn probe_and_inspect<F>(self, cancel: &CancellationToken, inspect: impl FnOnce(Report) -> F) -> Report
+    where
+        F: Future<Output = Report>,
+    {
         let lab = Lab::new(&self.prober.client, &self.prober.options);
+        let so_far = || {
+            let findings = self.prober.findings.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            Report { findings, ..Report::default() }
+        };
         // Opening is not cancelled, or the namespace could appear just after cleanup has looked for it.
         let opened = lab.open().await;
-        let nodes = cancel.run_until_cancelled(Box::pin(round::run(&self, &lab, opened))).await;
-        let cleanup_error = lab.close().await.err();
-        let findings = self.prober.findings.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Report { findings, cancelled: nodes.is_none(), nodes: nodes.unwrap_or_default(), cleanup_error }
+        let round = async {
+            let nodes = round::run(&self, &lab, opened).await;
+            inspect(Report { nodes, ..so_far() }).await
+        };
+        let report = cancel.run_until_cancelled(Box::pin(round)).await;
+        let report = report.unwrap_or_else(|| Report { cancelled: true, ..so_far() });
+        Report { cleanup_error: lab.close().await.err(), ..report }
     }
 }
 

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::{pods::POD_LABEL, poll::Unmet};
 
 pub(crate) const DNS_SERVICE: &str = "kube-system/kube-dns";
+pub(crate) const DNS_LABEL: &str = "k8s-app=kube-dns";
 
 /// A NodePort Service in front of the pod of the same name.
 pub(crate) fn service(pod: &str) -> Value {
@@ -71,9 +72,10 @@ pub(crate) struct ClusterDns {
 
 pub(crate) async fn cluster_dns(client: &Client) -> Result<ClusterDns, Unmet> {
     let api = Api::<Service>::namespaced(client.clone(), "kube-system");
-    let services = api.list(&ListParams::default().labels("k8s-app=kube-dns")).await?;
+    let services = api.list(&ListParams::default().labels(DNS_LABEL)).await?;
     let found = services.iter().find_map(|service| Some((service, cluster_ip(service)?)));
-    let (service, address) = found.ok_or_else(|| ErrorKind::NotFound.error("the cluster has no DNS Service"))?;
+    let (service, address) =
+        found.ok_or_else(|| Unmet::Final(ErrorKind::NotFound.error("the cluster has no DNS Service")))?;
     let slices = slices(client, service).await?;
     let endpoints: Vec<_> = ready_endpoints(service, &slices)
         .filter_map(|endpoint| Some((endpoint.addresses.first()?.parse().ok()?, endpoint.node_name.clone())))

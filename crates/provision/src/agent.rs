@@ -3,14 +3,14 @@
 use std::{io::Cursor, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use nodeproof_agent::{PATH_IN_IMAGE, Reply, Request, Task};
+use nodeproof_agent::{PATH_IN_IMAGE, Request};
 use nodeproof_host::{
     archive::{Layer, Writer},
     process, sha256,
 };
 use serde_json::json;
 
-use crate::{BRIEF, Cluster, Engine, Node, images, random_text};
+use crate::{BRIEF, Engine, Node, images, random_text};
 
 pub(crate) const PATH_IN_NODE: &str = "/usr/local/bin/nodeproof-agent";
 
@@ -65,13 +65,4 @@ impl Agent {
         let removed = process::output(engine.cli().args(["image", "rm", &tag]), BRIEF).await;
         outcome.context("the engine cannot run privileged containers").and(removed).map(drop)
     }
-}
-
-/// Whether the node itself, outside any pod, connects to the API Service.
-pub async fn reaches_api_service(cluster: &Cluster, node: &Node) -> Result<bool> {
-    // kubeadm gives that Service the first address of the range.
-    let address = cluster.plan.service_range.hosts().next().context("the Service range is empty")?;
-    let request = Request { deadline_ms: 1500, tasks: vec![Task::Connect { address: (address, 443).into() }] };
-    let reply: Reply = serde_json::from_str(&node.run(&[PATH_IN_NODE, "run", &json!(request).to_string()]).await?)?;
-    Ok(reply.results.first().context("the agent gave no result")?.end.is_ok())
 }

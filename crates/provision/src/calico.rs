@@ -16,6 +16,13 @@ const URL: &str = "https://raw.githubusercontent.com/projectcalico/calico/v3.32.
 const CHECKSUM: &str = "c2ab4f9a4ecde01d66e6f040d6745cd7f174d5ded573164c809ffb9f40a9d566";
 /// The name of Calico's DaemonSet, and of its main container.
 pub const AGENT: &str = "calico-node";
+pub(crate) const ADDRESS_DETECTION: (&str, &str) = ("IP_AUTODETECTION_METHOD", "kubernetes-internal-ip");
+
+/// One of Calico's cluster-wide resources, given by its kind and its plural.
+pub(crate) fn resources(client: &Client, (kind, plural): (&str, &str)) -> Api<DynamicObject> {
+    let kind = GroupVersionKind::gvk("crd.projectcalico.org", "v1", kind);
+    Api::all_with(client.clone(), &ApiResource::from_gvk_with_plural(&kind, plural))
+}
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
@@ -86,7 +93,7 @@ impl Manifest {
             ("CALICO_IPV4POOL_VXLAN", "Always".to_owned()),
             ("CALICO_IPV4POOL_IPIP", "Never".to_owned()),
             ("CALICO_IPV4POOL_CIDR", pod_range.to_string()),
-            ("IP_AUTODETECTION_METHOD", "kubernetes-internal-ip".to_owned()),
+            (ADDRESS_DETECTION.0, ADDRESS_DETECTION.1.to_owned()),
             ("FELIX_USAGEREPORTINGENABLED", "false".to_owned()),
         ];
         let agent = self.agent()?;

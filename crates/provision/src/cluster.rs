@@ -3,10 +3,13 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Result, ensure};
-use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
+use bollard::{
+    models::ContainerCreateBody,
+    query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions},
+};
 use futures::future::try_join_all;
 use nodeproof_host::{retry, within};
-use nodeproof_model::{Plan, Version};
+use nodeproof_model::{Plan, Topology, Version};
 use tokio_util::task::TaskTracker;
 
 use crate::{Engine, Node, OWNER_LABEL, images, network, optional};
@@ -40,6 +43,24 @@ impl Cluster {
         format!("nodeproof-{}", self.plan.cluster)
     }
 
+    /// The same as [`Cluster::network`] unless the topology is split. No cluster's name has a dot.
+    pub(crate) fn workers_network(&self) -> String {
+        if self.plan.topology == Topology::Flat { self.network() } else { format!("{}.workers", self.network()) }
+    }
+
+    pub fn gateway_name(&self) -> String {
+        format!("{}-gateway", self.plan.cluster)
+    }
+
+    /// Creates a container with our labels.
+    pub(crate) async fn create_container(&self, name: &str, body: ContainerCreateBody) -> Result<()> {
+        let body = ContainerCreateBody { hostname: Some(name.to_owned()), labels: Some(self.labels()), ..body };
+        let (docker, options) =
+            (self.engine.docker.clone(), CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() });
+        self.creating.spawn(async move { docker.create_container(Some(options), body).await }).await??;
+        Ok(())
+    }
+
     pub(crate) fn labels(&self) -> HashMap<String, String> {
         HashMap::from([
             (OWNER_LABEL.to_owned(), self.id.clone()),
@@ -59,10 +80,13 @@ impl Cluster {
         Ok(())
     }
 
-    /// Removes this cluster's containers, their volumes and its network, and nothing else.
+    /// Removes this cluster's containers, their volumes and its networks, and nothing else.
     pub async fn tear_down(&self) -> Result<()> {
         self.creating.close();
-        let settled = async { Ok(self.creating.wait().await) };
+        let settled = async {
+            self.creating.wait().await;
+            Ok(())
+        };
         let settled = within(Duration::from_secs(60), "waiting for containers that were being created", settled).await;
         retry(Duration::from_secs(60), "removing the cluster", || self.remove()).await.and(settled)
     }
@@ -70,15 +94,13 @@ impl Cluster {
     async fn remove(&self) -> Result<()> {
         let docker = &self.engine.docker;
         let networks = network::labelled(&self.engine, &format!("{OWNER_LABEL}={}", self.id)).await?;
-        // The network is made first and removed last, so without it there is nothing of ours.
-        let Some(network) = networks.first() else { return Ok(()) };
 
         let all = docker.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })).await?;
         let ours = all.into_iter().filter(|container| {
             let label = |key| container.labels.as_ref().and_then(|labels| labels.get(key));
             // kind's container cannot carry our label. It is ours if kind put it on our network.
-            let on_network =
-                container.host_config.as_ref().and_then(|host| host.network_mode.as_ref()) == Some(network);
+            let network = container.host_config.as_ref().and_then(|host| host.network_mode.as_ref());
+            let on_network = network.is_some_and(|network| networks.contains(network));
             label(OWNER_LABEL) == Some(&self.id)
                 || on_network && label("io.x-k8s.kind.cluster") == Some(&self.plan.cluster)
         });
@@ -87,6 +109,8 @@ impl Cluster {
             optional(docker.remove_container(&id, Some(options)).await)
         };
         try_join_all(ours.filter_map(|container| container.id).map(remove)).await?;
-        optional(docker.remove_network(network).await).map(drop)
+        try_join_all(networks.iter().map(async |network| optional(docker.remove_network(network).await)))
+            .await
+            .map(drop)
     }
 }

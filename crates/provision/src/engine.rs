@@ -71,6 +71,15 @@ impl Engine {
         self.info.cgroup_version.map(|version| version.to_string())
     }
 
+    /// Where the engine keeps containers, on its own machine.
+    pub fn data_directory(&self) -> Option<PathBuf> {
+        self.info.docker_root_dir.as_ref().map(PathBuf::from)
+    }
+
+    pub fn has_containerd_store(&self) -> bool {
+        self.info.driver_status.iter().flatten().flatten().any(|word| word.starts_with("io.containerd.snapshotter"))
+    }
+
     /// The nodes' architecture, as images name it.
     pub fn architecture(&self) -> &str {
         match self.info.architecture.as_deref().unwrap_or_default() {

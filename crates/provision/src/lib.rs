@@ -7,12 +7,15 @@ pub mod calico;
 mod cluster;
 mod dial;
 mod engine;
+pub mod evidence;
 pub mod faults;
 pub mod images;
 pub mod kind;
+pub mod look;
 pub mod network;
 mod node;
 pub mod routed;
+pub mod split;
 pub mod state;
 pub mod taints;
 pub mod volumes;
@@ -39,6 +42,14 @@ fn has_status(error: &bollard::errors::Error, code: u16) -> bool {
 fn optional<T>(outcome: Result<T, bollard::errors::Error>) -> anyhow::Result<Option<T>> {
     match outcome {
         Err(error) if has_status(&error, 404) => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
+}
+
+/// Turns the API server's "no such thing" into `None`.
+fn found<T>(outcome: kube::Result<T>) -> anyhow::Result<Option<T>> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
         outcome => Ok(Some(outcome?)),
     }
 }

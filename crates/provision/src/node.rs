@@ -9,6 +9,7 @@ use bollard::{
     exec::{CreateExecOptions, StartExecResults},
 };
 use futures::{Stream, TryStreamExt};
+use ipnet::Ipv4Net;
 use nodeproof_host::{blocking, process::last_lines, retry, within};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -36,9 +37,22 @@ impl Node {
         self.feed(command, std::io::empty(), BRIEF).await
     }
 
+    /// Runs a shell script that stops at its first error. Values go in `arguments`, never in its text.
+    pub(crate) async fn shell(&self, script: &str, arguments: &[&str]) -> Result<()> {
+        self.run(&[&["sh", "-ec", script, "sh"], arguments].concat()).await.map(drop)
+    }
+
+    /// Wraps a command so that it gets the machine's `/etc/environment`, as it would on login or from cloud-init.
+    pub(crate) fn as_on_login<'a>(command: &[&'a str]) -> Vec<&'a str> {
+        [&["sh", "-ac", r#"[ ! -f /etc/environment ] || . /etc/environment; exec "$@""#, "sh"], command].concat()
+    }
+
     /// Runs a command with `input` as its standard input, and gives its standard output.
     pub async fn feed(&self, command: &[&str], input: impl Read + Send + 'static, limit: Duration) -> Result<String> {
-        let program = command.first().copied().unwrap_or_default();
+        let program = match command {
+            ["sh", "-ac", _, _, program, ..] | [program, ..] => program,
+            [] => "",
+        };
         let run = within(limit, "waiting for it", async {
             let Attached { id, input: sink, mut output } = self.attach(command).await?;
             let (mut stdout, mut printed) = (Vec::new(), Vec::new());
@@ -94,17 +108,32 @@ impl Node {
         self.feed(&["nft", "-f", "-"], std::io::Cursor::new(rules), BRIEF).await.map(drop)
     }
 
+    pub(crate) async fn delete_table(&self, name: &str) -> Result<()> {
+        self.run(&["nft", &format!("table ip {name}; delete table ip {name}")]).await.map(drop)
+    }
+
     pub async fn is_running(&self) -> Result<bool> {
         let container = optional(self.docker.inspect_container(&self.name, None).await)?;
         Ok(container.and_then(|container| container.state?.running).unwrap_or(false))
     }
 
-    /// The node's address on its cluster's network.
-    pub(crate) async fn address(&self) -> Result<std::net::Ipv4Addr> {
+    /// The node's address on its one network.
+    pub async fn address(&self) -> Result<std::net::Ipv4Addr> {
+        Ok(self.subnet_where(|_| true).await?.addr())
+    }
+
+    /// The container's address on one of its networks, with that network's prefix length.
+    pub(crate) async fn subnet_on(&self, network: &str) -> Result<Ipv4Net> {
+        self.subnet_where(|name| name == network).await
+    }
+
+    async fn subnet_where(&self, wanted: impl Fn(&str) -> bool) -> Result<Ipv4Net> {
         let settings = self.docker.inspect_container(&self.name, None).await?.network_settings;
         let networks = settings.and_then(|settings| settings.networks).unwrap_or_default();
-        let address = networks.into_values().find_map(|network| network.ip_address?.parse().ok());
-        address.with_context(|| format!("{} has no address; it may have stopped", self.name))
+        let subnet = networks.into_iter().filter(|(name, _)| wanted(name)).find_map(|(_, network)| {
+            Ipv4Net::new(network.ip_address?.parse().ok()?, network.ip_prefix_len?.try_into().ok()?).ok()
+        });
+        subnet.with_context(|| format!("{} has no address; it may have stopped", self.name))
     }
 }
 

@@ -7,9 +7,12 @@ use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 use kube::{Api, Client};
 use nodeproof_host::retry;
+use nodeproof_model::{Exposure, Topology};
 use serde_json::json;
 
-use crate::{BRIEF, Cluster};
+use crate::{BRIEF, Cluster, Node, split};
+
+pub(crate) const CONFIG: &str = "/etc/cni/net.d/10-routed.conflist";
 
 /// Connects the pods of these nodes, all of which must have registered. It may be repeated with more.
 pub async fn install(cluster: &Cluster, client: &Client, names: &[String]) -> Result<()> {
@@ -21,19 +24,26 @@ pub async fn install(cluster: &Cluster, client: &Client, names: &[String]) -> Re
 
     try_join_all(members.iter().map(|(_, range, node)| async {
         let peers = members.iter().filter(|(.., peer)| peer.name != node.name);
-        let routes: String = peers.map(|(address, range, _)| format!("route replace {range} via {address}\n")).collect();
-        node.feed(&["ip", "-batch", "-"], std::io::Cursor::new(routes), BRIEF).await?;
-
+        let route = |(address, range, peer): &(_, Ipv4Net, Node)| {
+            Some(format!("route replace {range} {}\n", split::next_hop(cluster, &node.name, &peer.name, *address)?))
+        };
+        // Without the last route, packets for pods that are out of reach would leave by the default one.
         let pods = cluster.plan.pod_range;
+        let routes: String = peers.filter_map(route).chain([format!("route replace unreachable {pods}\n")]).collect();
+        node.feed(&["ip", "-batch", "-"], std::io::Cursor::new(routes), BRIEF).await?;
+        if cluster.plan.topology == (Topology::Split { exposure: Exposure::Full }) {
+            split::deliver(cluster, *range, &node.name).await?;
+        }
+
         let masquerade = format!("ip saddr {pods} ip daddr != {pods} masquerade");
         let chain = format!("chain leaving {{ type nat hook postrouting priority 110; {masquerade}; }}");
         node.set_table("nodeproof-routed", &chain).await?;
 
-        let mtu: u32 = node.run(&["cat", "/sys/class/net/eth0/mtu"]).await?.trim().parse()?;
+        let mtu: u32 = node.run(&["sh", "-c", "sort -n /sys/class/net/eth*/mtu | head -n 1"]).await?.trim().parse()?;
         let ipam = json!({ "type": "host-local", "ranges": [[{ "subnet": *range }]], "routes": [{ "dst": "0.0.0.0/0" }] });
         let list = json!({ "cniVersion": "1.0.0", "name": "routed", "plugins": [{ "type": "ptp", "mtu": mtu, "ipam": ipam }] });
         // Last, because this is what turns the node Ready.
-        node.write("/etc/cni/net.d/10-routed.conflist", "644", list.to_string()).await
+        node.write(CONFIG, "644", list.to_string()).await
     }))
     .await
     .map(drop)

@@ -31,7 +31,7 @@ pub async fn is_released(client: &Client, name: &str) -> Result<bool> {
 }
 
 /// Adds or removes a `NoSchedule` taint, and gives whether that was a change.
-async fn set(client: &Client, name: &str, key: &str, wanted: bool) -> Result<bool> {
+pub(crate) async fn set(client: &Client, name: &str, key: &str, wanted: bool) -> Result<bool> {
     let api = Api::<Node>::all(client.clone());
     retry(BRIEF, &format!("changing the taints of {name}"), || async {
         let node = api.get(name).await?;

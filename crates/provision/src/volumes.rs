@@ -15,6 +15,8 @@ use crate::{BRIEF, Cluster, random_text};
 /// Marks a StorageClass whose volumes we have to supply, and those volumes. No other is touched.
 pub const LABEL: &str = "nodeproof/static-volumes";
 const DIRECTORY: &str = "/var/nodeproof-volumes";
+/// Where volumes are on a node: ours, and those of the stock image's provisioner.
+pub(crate) const DIRECTORIES: [&str; 2] = [DIRECTORY, "/var/local-path-provisioner"];
 
 /// Gives each worker an unused volume, since one serves a single claim.
 ///

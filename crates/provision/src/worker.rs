@@ -5,26 +5,28 @@ use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use bollard::{
     models::{ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum},
-    query_parameters::{CreateContainerOptions, LogsOptions},
+    query_parameters::LogsOptions,
 };
 use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
-    Api, Client,
-    api::{DeleteParams, PostParams},
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
 use nodeproof_host::{process::last_lines, retry, sha256, within};
-use nodeproof_model::{Plan, PlannedWorker, QUARANTINE_TAINT};
+use nodeproof_model::{ErrorKind, Observation, Path, Plan, PlannedWorker, QUARANTINE_TAINT};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 
-use crate::{BRIEF, Cluster, Node, random_text};
+use crate::{BRIEF, Cluster, Node, found, random_text};
 
 const BOOT: Duration = Duration::from_secs(120);
 const JOIN: Duration = Duration::from_secs(150);
 /// A token is deleted when its join ends. This bounds its life if we die first.
 const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(5);
+/// Says which worker a token is for.
+const TOKEN_LABEL: &str = "nodeproof/worker";
 /// kind's node images look here for the configuration that kubeadm ran with.
 const JOIN_CONFIG: &str = "/kind/kubeadm.conf";
 
@@ -35,17 +37,13 @@ pub async fn boot(cluster: &Cluster, name: &str, image: &str) -> Result<Node> {
     let node = cluster.engine.node(name);
     let body = ContainerCreateBody {
         image: Some(image.to_owned()),
-        hostname: Some(name.to_owned()),
-        labels: Some(cluster.labels()),
         // systemd reports its progress only to a terminal.
         tty: Some(true),
         volumes: Some(vec!["/var".to_owned()]),
         host_config: Some(host_config(cluster)),
         ..Default::default()
     };
-    let (docker, options) =
-        (node.docker.clone(), CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() });
-    cluster.creating.spawn(async move { docker.create_container(Some(options), body).await }).await??;
+    cluster.create_container(name, body).await?;
     node.docker.start_container(name, None).await?;
     // On cgroup v2, an exec before systemd has set itself up would spoil the root cgroup.
     within(BOOT, &format!("waiting for {name} to boot"), await_systemd(&node)).await?;
@@ -69,7 +67,7 @@ fn host_config(cluster: &Cluster) -> HostConfig {
         init: Some(false),
         cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
         userns_mode: has_option("name=userns").then(|| "host".to_owned()),
-        network_mode: Some(cluster.network()),
+        network_mode: Some(cluster.workers_network()),
         security_opt: Some(vec!["seccomp=unconfined".to_owned(), "apparmor=unconfined".to_owned()]),
         tmpfs: Some(HashMap::from(["/tmp", "/run"].map(|path| (path.to_owned(), String::new())))),
         binds: Some(binds),
@@ -104,10 +102,7 @@ fn tokens(client: &Client) -> Api<Secret> {
 async fn revoke(client: &Client, id: &str) -> Result<()> {
     let (api, name) = (tokens(client), format!("bootstrap-token-{id}"));
     retry(BRIEF, "deleting a join token", || async {
-        match api.delete(&name, &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            outcome => Ok(outcome.map(drop)?),
-        }
+        found(api.delete(&name, &DeleteParams::default()).await).map(drop)
     })
     .await
 }
@@ -117,14 +112,38 @@ pub async fn revoke_kind_token(client: &Client) -> Result<()> {
     revoke(client, "abcdef").await
 }
 
+/// The cluster's own clock decides when a token has expired, and a remote engine's may differ from ours.
+async fn cluster_time(cluster: &Cluster) -> Result<Timestamp> {
+    Ok(Timestamp::from_second(cluster.control_plane().run(&["date", "+%s"]).await?.trim().parse()?)?)
+}
+
+/// Leaves a worker's token one second to live, and waits until the cluster has thrown it away.
+pub(crate) async fn expire_token(cluster: &Cluster, client: &Client, worker: &str) -> Result<()> {
+    let (api, its) = (tokens(client), ListParams::default().labels(&format!("{TOKEN_LABEL}={worker}")));
+    let soon = json!({ "stringData": { "expiration": cluster_time(cluster).await?.checked_add(SignedDuration::from_secs(1))? } });
+    for token in api.list(&its).await? {
+        api.patch(&token.name_any(), &PatchParams::default(), &Patch::Merge(&soon)).await?;
+    }
+    retry(BRIEF, "waiting for the token to expire", || async {
+        Ok(ensure!(api.list(&its).await?.items.is_empty(), "it is still there"))
+    })
+    .await
+}
+
+/// A join that kubeadm tried and could not finish. That says something of the worker, not of the harness.
+pub struct FailedJoin {
+    pub error: anyhow::Error,
+    /// Whether the token was still good at the end.
+    pub token: Observation,
+}
+
 impl Invitation {
-    pub async fn issue(cluster: &Cluster, client: &Client) -> Result<Invitation> {
+    pub async fn issue(cluster: &Cluster, client: &Client, worker: &str) -> Result<Invitation> {
         let ca_hash = ca_hash(&cluster.control_plane().run(&["cat", "/etc/kubernetes/pki/ca.crt"]).await?)?;
-        // The cluster's own clock decides when a token has expired, and a remote engine's may differ from ours.
-        let now = Timestamp::from_second(cluster.control_plane().run(&["date", "+%s"]).await?.trim().parse()?)?;
+        let now = cluster_time(cluster).await?;
         let (id, secret) = (random_text(6)?, random_text(16)?);
         let token = serde_json::from_value(json!({
-            "metadata": { "name": format!("bootstrap-token-{id}") },
+            "metadata": { "name": format!("bootstrap-token-{id}"), "labels": { TOKEN_LABEL: worker } },
             "type": "bootstrap.kubernetes.io/token",
             "stringData": {
                 "token-id": id,
@@ -150,14 +169,33 @@ impl Invitation {
     }
 
     /// Runs `kubeadm join`, then deletes the token.
-    ///
-    /// The outer error is the harness's. The inner one is the join's own, and says something of the worker.
-    pub async fn join(self, cluster: &Cluster, client: &Client, worker: &PlannedWorker) -> Result<Result<()>> {
+    pub async fn join(self, cluster: &Cluster, client: &Client, worker: &PlannedWorker) -> Result<Option<FailedJoin>> {
         let node = cluster.engine.node(&worker.name);
         node.write(JOIN_CONFIG, "600", self.config(&cluster.plan, worker, node.address().await?).to_string()).await?;
-        let joined = node.feed(&["kubeadm", "join", "--config", JOIN_CONFIG], std::io::empty(), JOIN).await;
+        let join = Node::as_on_login(&["kubeadm", "join", "--config", JOIN_CONFIG]);
+        let failed = match node.feed(&join, std::io::empty(), JOIN).await {
+            Ok(_) => None,
+            Err(error) => Some(FailedJoin {
+                error,
+                token: within(BRIEF, "reading the token", self.state(cluster, client)).await?,
+            }),
+        };
         revoke(client, &self.id).await?;
-        Ok(joined.map(drop))
+        Ok(failed)
+    }
+
+    async fn state(&self, cluster: &Cluster, client: &Client) -> Result<Observation> {
+        let name = format!("bootstrap-token-{}", self.id);
+        let expiry =
+            |secret: Secret| String::from_utf8(secret.data?.remove("expiration")?.0).ok()?.parse::<Timestamp>().ok();
+        let end = match tokens(client).get_opt(&name).await?.map(expiry) {
+            None => Err(ErrorKind::NotFound.error("its Secret is gone")),
+            Some(Some(expiry)) if expiry <= cluster_time(cluster).await? => {
+                Err(ErrorKind::NotReady.error(format!("it expired at {expiry}")))
+            }
+            Some(_) => Ok("still valid".to_owned()),
+        };
+        Ok(Observation::new(Path::JoinToken, name, end))
     }
 
     fn config(&self, plan: &Plan, worker: &PlannedWorker, address: Ipv4Addr) -> Value {
@@ -183,7 +221,7 @@ impl Invitation {
             // Those checks are of a machine, and judge the engine's kernel by what a container can see.
             "skipPhases": ["preflight"],
             // Shorter than our own deadline, so that kubeadm gets to say what went wrong.
-            "timeouts": { "discovery": "40s", "kubeletHealthCheck": "45s", "tlsBootstrap": "45s" },
+            "timeouts": { "discovery": "15s", "kubeletHealthCheck": "45s", "tlsBootstrap": "45s" },
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use nodeproof_model::{Command, ErrorKind, Probe, Run, Verdict};
+use nodeproof_model::{Command, ErrorKind, Fault, Plan, Probe, Run, Verdict};
 use nodeproof_provision::{ApiAccess, Cluster, taints};
 
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
     clusters::{self, Opened},
     proof::{Absent, Proof},
     recorder::Recorder,
+    sabotage,
 };
 
 pub struct Check {
@@ -18,6 +19,8 @@ pub struct Check {
     pub nodes: Vec<String>,
     pub only: Vec<Probe>,
     pub resolve: Vec<String>,
+    /// As `CODE` or `CODE@NODE`. They are caused for this run, and mended after it.
+    pub faults: Vec<String>,
 }
 
 pub async fn check(context: &Context, request: Check) -> Result<Run, Error> {
@@ -34,12 +37,15 @@ pub async fn check(context: &Context, request: Check) -> Result<Run, Error> {
     let mut workers = plan.worker_names();
     workers.retain(|worker| chosen.is_empty() || chosen.contains(worker));
 
-    let recorder = Recorder::start(context, Command::Check, plan, &workers, &request.only)?;
+    let faults = nodeproof_plan::faults_for_kept(plan, state.environment.cni, &request.faults)?;
+    let recorded = Plan { faults: [plan.faults.as_slice(), &faults].concat(), ..plan.clone() };
+
+    let recorder = Recorder::start(context, Command::Check, &recorded, &workers, &request.only)?;
     recorder.learn(|environment| *environment = state.environment.clone());
     recorder.learn_origin().await;
     let outcome = async {
         let opened = recorder.step("reach the engine", None, Opened::of(&context.home, &state)).await?;
-        let verdict = prove(context, &recorder, &opened.cluster, &workers, &request).await;
+        let verdict = prove(context, &recorder, &opened.cluster, &workers, &request, &faults).await;
         opened.close().await.and(verdict)
     };
     let outcome = outcome.await;
@@ -52,14 +58,16 @@ async fn prove(
     cluster: &Cluster,
     workers: &[String],
     request: &Check,
+    faults: &[Fault],
 ) -> Result<Verdict> {
     let connect = recorder.step("connect", None, connect(context, cluster, workers));
     let (access, absent, peers) = context.interruptible(connect).await?;
     let Check { only, resolve, .. } = request;
     let client = &access.client;
-    Proof { context, recorder, cluster, client, workers, absent: &absent, peers: &peers, only, resolve, faults: &[] }
-        .run()
-        .await
+    let proof =
+        Proof { context, recorder, cluster, client, workers, absent: &absent, peers: &peers, only, resolve, faults };
+    let verdict = proof.run().await;
+    sabotage::mend(context, recorder, cluster, client, faults).await.and(verdict)
 }
 
 /// Gives the workers that have stopped, and the other workers that can serve as peers.
@@ -79,9 +87,11 @@ async fn connect(
         let node = cluster.engine.node(&name);
         match (workers.contains(&name), node.is_running().await?) {
             (true, true) => running.push(node),
-            (true, false) => {
-                absent.push(Absent { node: name, error: ErrorKind::NotReady.error("its container is not running") })
-            }
+            (true, false) => absent.push(Absent {
+                node: name,
+                error: ErrorKind::NotReady.error("its container is not running"),
+                token: None,
+            }),
             (false, true) if taints::is_released(&access.client, &name).await? => {
                 peers.push(name);
                 running.push(node);

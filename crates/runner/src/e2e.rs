@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nodeproof_model::{Command, Plan, Run, Verdict};
 use nodeproof_provision::{
-    Cluster,
+    Cluster, evidence,
     state::{Claim, State},
 };
 
 use crate::{
     Context, Error, Interrupted,
     engines::Lease,
+    fitness::Survey,
     materials::{Quartermaster, Supplied},
     proof::Proof,
     provisioning::Builder,
@@ -102,7 +103,12 @@ impl Job<'_> {
         let Job { context, recorder, request, claim, .. } = *self;
         let (plan, directory) = (&request.plan, claim.directory());
 
-        let lease = recorder.step("get an engine", None, Lease::choose(context, recorder, plan.engine)).await?;
+        let examine = async {
+            let survey = Survey::make(context.agent, plan.engine).await;
+            survey.insist(&context.home, plan, recorder).await.map(|()| survey)
+        };
+        let survey = recorder.step("check the host", None, examine).await?;
+        let lease = recorder.step("get an engine", None, Lease::choose(context, recorder, plan.engine, survey)).await?;
         let lease = &*self.lease.insert(lease);
         let engine = lease.engine();
         recorder.learn(|environment| {
@@ -117,7 +123,13 @@ impl Job<'_> {
         claim.save(&state)?;
         let (cluster, state) = self.made.insert((Cluster::new(engine.clone(), plan.clone(), &state.id), state));
         let builder = Builder { context, recorder, cluster, materials: &materials, directory };
-        let (access, absent) = context.interruptible(builder.build()).await?;
+        let built = context.interruptible(builder.build()).await;
+        if built.as_ref().is_err_and(|error| !error.is::<Interrupted>())
+            && cluster.control_plane().is_running().await.unwrap_or(false)
+        {
+            recorder.collected(&evidence::of_node(&cluster.control_plane()).await);
+        }
+        let (access, absent) = built?;
         state.complete = true;
 
         let proof = Proof {

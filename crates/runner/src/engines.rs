@@ -1,12 +1,13 @@
 //! Choosing an engine, and letting go of it again.
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
+use nodeproof_doctor::EngineState;
 use nodeproof_host::Home;
 use nodeproof_model::{EngineChoice, EngineKind, Part};
 use nodeproof_offline::PrivateEngine;
 use nodeproof_provision::{Engine, state::State};
 
-use crate::{Context, recorder::Recorder};
+use crate::{Context, fitness::Survey, recorder::Recorder};
 
 #[must_use = "call `close`, or a private engine keeps running"]
 pub(crate) enum Lease {
@@ -15,20 +16,13 @@ pub(crate) enum Lease {
 }
 
 impl Lease {
-    pub async fn choose(context: &Context, recorder: &Recorder, choice: EngineChoice) -> Result<Lease> {
-        if choice != EngineChoice::Private {
-            let host = async {
-                let engine = Engine::host(None).await?;
-                context.agent.try_privileged(&engine).await.map(|()| engine)
-            };
-            let unfit = match host.await {
-                Ok(engine) => return Ok(Lease::Host(engine)),
-                Err(error) if choice == EngineChoice::Host => return Err(error),
-                Err(error) => format!("{error:#}"),
-            };
-            PrivateEngine::check_possible()
-                .map_err(|why| anyhow!("{unfit}\nStart Docker: a private engine is no way out, because {why}"))?;
-            recorder.fall_back(Part::Engine, "Using a private Docker engine with no route out.", unfit);
+    pub async fn choose(context: &Context, recorder: &Recorder, choice: EngineChoice, survey: Survey) -> Result<Lease> {
+        match (survey.host, survey.state) {
+            (Some(engine), _) => return Ok(Lease::Host(engine)),
+            (None, EngineState::Replaceable(why)) if choice == EngineChoice::Auto => {
+                recorder.fall_back(Part::Engine, "Using a private Docker engine with no route out.", why);
+            }
+            _ => {}
         }
         let private = async {
             context.interruptible(PrivateEngine::prepare(&context.home)).await?;

@@ -7,15 +7,19 @@ mod check;
 pub mod clusters;
 mod e2e;
 mod engines;
+mod fitness;
+mod inspection;
 mod materials;
 mod proof;
 mod provisioning;
 mod recorder;
+mod sabotage;
 
 use std::sync::Arc;
 
 pub use check::{Check, check};
 pub use e2e::{E2e, Keep, e2e};
+pub use fitness::doctor;
 use nodeproof_host::Home;
 use nodeproof_model::{Event, Run};
 pub use nodeproof_provision::agent::Agent;

@@ -6,20 +6,22 @@ use std::sync::{
 };
 
 use anyhow::{Result, anyhow};
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use nodeproof_analysis::{Round, judge};
 use nodeproof_model::{
     Cni, EventKind, Fault, Finding, Judgement, Observation, Outcome, Part, Path, Probe, ProbeError, Verdict,
 };
 use nodeproof_probe::{Options, Prober, Report};
-use nodeproof_provision::{Cluster, agent, calico, faults, taints, volumes};
+use nodeproof_provision::{Cluster, calico, taints, volumes};
 
-use crate::{Context, Interrupted, recorder::Recorder};
+use crate::{Context, Interrupted, inspection::Inspector, recorder::Recorder, sabotage};
 
 /// A worker that is known not to be in the cluster, so that waiting for it would be pointless.
 pub(crate) struct Absent {
     pub node: String,
     pub error: ProbeError,
+    /// The state of its token, if it failed to join.
+    pub token: Option<Observation>,
 }
 
 pub(crate) struct Proof<'a> {
@@ -42,11 +44,10 @@ impl Proof<'_> {
     pub async fn run(&self) -> Result<Verdict> {
         let options = self.options();
         let probes: Vec<Probe> = Probe::ALL.iter().copied().filter(|&probe| options.wants(probe)).collect();
-        let mut report = self.observe(options, &probes).await?;
-        self.context.interruptible(async { Ok(self.ask_nodes(&mut report).await) }).await?;
-
+        let report = self.observe(options, &probes).await?;
+        let (cluster, workers) = (&self.cluster.plan.cluster, self.workers);
         let judgement =
-            judge(Round { workers: self.workers, probes: &probes, nodes: &report.nodes, findings: &report.findings });
+            judge(Round { cluster, workers, probes: &probes, nodes: &report.nodes, findings: &report.findings });
         self.recorder.emit(EventKind::Judged { nodes: report.nodes, judgement: judgement.clone() });
         self.context
             .interruptible(self.recorder.step("release proved workers", None, self.release(&judgement)))
@@ -87,42 +88,34 @@ impl Proof<'_> {
         let missing: Vec<Finding> = self.absent.iter().flat_map(|absent| absent.findings(probes)).collect();
         missing.iter().for_each(|finding| recorder.found(waiting, finding));
         let step = Arc::new(AtomicU32::new(waiting));
+        let inspector = Inspector { recorder, cluster: self.cluster, client: self.client, absent: self.absent };
+        let (present, ruled_out) = (options.nodes.clone(), options.ruled_out.clone());
         let prober = Prober::new(self.client.clone(), options).on_finding({
             let (recorder, step) = (recorder.clone(), step.clone());
             move |finding| recorder.found(step.load(Ordering::Relaxed), finding)
         });
-        let prepared = context.interruptible(async { Ok(prober.prepare().await) }).await;
+        let prepared =
+            context.interruptible(async { Ok(inspector.watching(&present, &ruled_out, prober.prepare()).await) }).await;
         recorder.end(waiting, &prepared);
         let prepared = prepared?;
 
-        for fault in self.faults {
-            let name = format!("cause {}", fault.code);
-            context.interruptible(recorder.step(&name, Some(&fault.node), faults::inject(self.cluster, fault))).await?;
-        }
+        let faults = self.faults.iter().filter(|fault| !fault.code.strikes_at_join());
+        context.interruptible(sabotage::inject(context, recorder, self.cluster, self.client, faults)).await?;
 
         let probing = recorder.begin("probe", None);
         step.store(probing, Ordering::Relaxed);
-        let mut report = prepared.probe(&context.cancel).await;
+        let round = prepared.probe_and_inspect(&context.cancel, |report| inspector.inspect(report));
+        let mut report = inspector.watching(&present, &ruled_out, Box::pin(round)).await;
         if report.cancelled && report.cleanup_error.is_none() {
             return Err(Interrupted.into());
         }
         // A namespace left behind is on record, and takes nothing away from what was observed.
         recorder.emit(EventKind::StepEnded { step: probing, error: report.cleanup_error.take() });
+        if report.cancelled {
+            return Err(Interrupted.into());
+        }
         report.findings.extend(missing);
         Ok(report)
-    }
-
-    /// Adds what only a look from inside our own nodes can tell, where a failure makes it matter.
-    async fn ask_nodes(&self, report: &mut Report) {
-        let failed = |node: &str| {
-            let mut on_node = report.findings.iter().filter(|finding| finding.node == node);
-            on_node.any(|finding| finding.probe == Probe::Api && finding.failures().next().is_some())
-        };
-        join_all(report.nodes.iter_mut().filter(|facts| failed(&facts.name)).map(async |facts| {
-            let node = self.cluster.engine.node(&facts.name);
-            facts.reaches_api_service = agent::reaches_api_service(self.cluster, &node).await.ok();
-        }))
-        .await;
     }
 
     async fn release(&self, judgement: &Judgement) -> Result<()> {

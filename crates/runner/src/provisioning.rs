@@ -4,13 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use futures::future::try_join_all;
-use nodeproof_model::{ErrorKind, PlannedWorker};
+use nodeproof_model::{ErrorKind, PlannedWorker, Topology};
 use nodeproof_provision::{
-    ApiAccess, Cluster, Node, images, network, routed, taints,
-    worker::{self, Invitation},
+    ApiAccess, Cluster, Node, images, network, routed, split, taints,
+    worker::{self, FailedJoin, Invitation},
 };
 
-use crate::{Context, materials::Materials, proof::Absent, recorder::Recorder};
+use crate::{Context, materials::Materials, proof::Absent, recorder::Recorder, sabotage};
 
 pub(crate) struct Builder<'a> {
     pub context: &'a Context,
@@ -28,12 +28,28 @@ impl Builder<'_> {
             cluster.check_names_are_free().await?;
             network::create(cluster).await
         };
-        let range = recorder.step("create the network", None, create).await?;
-        recorder.learn(|environment| environment.node_range = Some(range.to_string()));
+        let ranges = recorder.step("create the network", None, create).await?;
+        recorder.learn(|environment| environment.node_ranges = ranges);
 
         // Workers boot while kind works, and join only after it has exited.
         let workers = try_join_all(plan.workers.iter().map(|worker| self.boot(worker)));
         let (access, _) = tokio::try_join!(self.control_plane(), workers)?;
+        if let Topology::Split { exposure } = plan.topology {
+            let open = async {
+                split::start_gateway(cluster, self.image(plan.kubernetes)?).await?;
+                split::expose(cluster, exposure).await
+            };
+            recorder.step("open the gateway", None, open).await?;
+        }
+        let install = async {
+            match &self.materials.calico {
+                Some(manifest) => manifest.clone().install(&access.client, plan.pod_range).await,
+                // Early, so that CoreDNS starts while the workers join.
+                None => routed::install(cluster, &access.client, &[plan.control_plane()]).await,
+            }
+        };
+        recorder.step("install the pod network", None, install).await?;
+
         let joins = try_join_all(plan.workers.iter().map(|worker| self.join(&access, worker))).await?;
         let absent: Vec<Absent> = joins.into_iter().flatten().collect();
 
@@ -66,14 +82,6 @@ impl Builder<'_> {
             Ok(access)
         };
         let access = recorder.step("connect and taint", name, secure).await?;
-        let install = async {
-            match &self.materials.calico {
-                Some(manifest) => manifest.clone().install(&access.client, plan.pod_range).await,
-                // Early, so that CoreDNS starts while the workers join.
-                None => routed::install(cluster, &access.client, std::slice::from_ref(&node.name)).await,
-            }
-        };
-        recorder.step("install the pod network", None, install).await?;
         Ok(access)
     }
 
@@ -98,19 +106,24 @@ impl Builder<'_> {
             // A failure is on record as this step's. The node may still pull the image, or the probes will say.
             let _ = self.recorder.step("copy kube-proxy's image", name, images::share_kube_proxy(&from, &to)).await;
         }
+        let invitation =
+            self.recorder.step("get a token", name, Invitation::issue(cluster, &access.client, &worker.name)).await?;
+        let faults =
+            cluster.plan.faults.iter().filter(|fault| fault.code.strikes_at_join() && fault.node == worker.name);
+        sabotage::inject(self.context, self.recorder, cluster, &access.client, faults).await?;
+
         let step = self.recorder.begin("join", name);
-        let attempt =
-            async { Invitation::issue(cluster, &access.client).await?.join(cluster, &access.client, worker).await };
-        match attempt.await {
-            Ok(joined) => {
-                self.recorder.end(step, &joined);
-                let error = joined.err().map(|error| ErrorKind::NotReady.error(format!("{error:#}")));
-                Ok(error.map(|error| Absent { node: worker.name.clone(), error }))
-            }
-            broken => {
-                self.recorder.end(step, &broken);
-                broken.map(|_| None).with_context(|| format!("joining {}", worker.name))
-            }
-        }
+        let joined = invitation.join(cluster, &access.client, worker).await;
+        let Ok(Some(FailedJoin { error, token })) = joined else {
+            self.recorder.end(step, &joined);
+            return joined.map(|_| None).with_context(|| format!("joining {}", worker.name));
+        };
+        let absent = Absent {
+            node: worker.name.clone(),
+            error: ErrorKind::NotReady.error(format!("{error:#}")),
+            token: Some(token),
+        };
+        self.recorder.end(step, &Err::<(), _>(error));
+        Ok(Some(absent))
     }
 }

@@ -10,7 +10,8 @@ use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use nodeproof_host::process;
 use nodeproof_model::{
-    Command, Environment, Event, EventKind, FORMAT, Fallback, Finding, Part, Plan, Probe, Run, Verdict,
+    Command, Environment, Event, EventKind, Evidence, EvidenceFile, FORMAT, Fallback, Finding, Part, Plan, Probe, Run,
+    Verdict,
 };
 use nodeproof_store::{RunWriter, new_id};
 
@@ -28,6 +29,14 @@ struct Inner {
 }
 
 impl Inner {
+    fn store(&mut self, evidence: &[Evidence]) -> Vec<EvidenceFile> {
+        let stored: Result<_, _> = evidence.iter().map(|evidence| self.writer.add_evidence(evidence)).collect();
+        stored.unwrap_or_else(|error| {
+            self.lost.get_or_insert(error.to_string());
+            Vec::new()
+        })
+    }
+
     fn emit(&mut self, kind: EventKind) {
         let mut event = Event { at: Timestamp::now(), kind };
         if let Err(error) = self.writer.append(&mut event) {
@@ -90,13 +99,14 @@ impl Recorder {
 
     pub fn found(&self, step: u32, finding: &Finding) {
         let mut inner = self.lock();
-        let stored =
-            finding.evidence.iter().map(|evidence| inner.writer.add_evidence(evidence)).collect::<Result<_, _>>();
-        let evidence = stored.unwrap_or_else(|error: nodeproof_store::Error| {
-            inner.lost.get_or_insert(error.to_string());
-            Vec::new()
-        });
+        let evidence = inner.store(&finding.evidence);
         inner.emit(EventKind::Found { step, finding: finding.clone(), evidence });
+    }
+
+    pub fn collected(&self, evidence: &[Evidence]) {
+        let mut inner = self.lock();
+        let evidence = inner.store(evidence);
+        inner.emit(EventKind::Collected { evidence });
     }
 
     pub fn environment(&self) -> Environment {

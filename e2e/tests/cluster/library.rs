@@ -9,7 +9,7 @@ use nodeproof_probe::{CancellationToken, Finding, Options, Outcome, Path, Probe,
 
 use crate::shared::{Healthy, healthy};
 
-async fn options(healthy: &Healthy, only: Probe) -> Result<Options> {
+pub async fn options(healthy: &Healthy, only: Probe) -> Result<Options> {
     let images = healthy.cluster.control_plane().run(&["ctr", "-n", "k8s.io", "images", "ls", "-q"]).await?;
     let image = images.lines().find(|image| image.contains("nodeproof-agent")).context("the agent is not loaded")?;
     let mut options = Options::new(image, [&healthy.run.workers[0].name]);
@@ -23,7 +23,7 @@ fn finding<'a>(healthy: &Healthy, report: &'a Report, probe: Probe) -> Result<&'
 }
 
 /// The probes' namespaces that no one has asked to delete.
-async fn open_namespaces(healthy: &Healthy) -> Result<Vec<String>> {
+pub async fn open_namespaces(healthy: &Healthy) -> Result<Vec<String>> {
     let ours = ListParams::default().labels("app.kubernetes.io/managed-by=nodeproof");
     let namespaces = Api::<Namespace>::all(healthy.access.client.clone()).list(&ours).await?;
     Ok(namespaces.iter().filter(|one| one.metadata.deletion_timestamp.is_none()).map(ResourceExt::name_any).collect())
@@ -90,7 +90,7 @@ pub async fn objects_that_someone_else_deleted_are_tolerated() -> Result<()> {
 pub async fn a_pod_that_cannot_start_carries_its_evidence() -> Result<()> {
     let healthy = healthy().await?;
     let mut options = options(healthy, Probe::Api).await?;
-    (options.agent_image, options.deadlines.pod_start) = ("localhost:1/absent:1".to_owned(), Duration::from_secs(10));
+    (options.agent_image, options.deadlines.pod_start) = ("localhost:1/absent:1".to_owned(), Duration::from_secs(6));
     let report = Prober::new(healthy.access.client.clone(), options).run(&CancellationToken::new()).await;
 
     let scheduler = finding(healthy, &report, Probe::Scheduler)?;
@@ -100,25 +100,5 @@ pub async fn a_pod_that_cannot_start_carries_its_evidence() -> Result<()> {
         assert!(evidence.contains(part), "{part}: {evidence}");
     }
     assert_eq!(finding(healthy, &report, Probe::Api)?.outcome, Outcome::Blocked { by: Probe::Scheduler });
-    Ok(())
-}
-
-pub async fn results_come_by_one_shot_pods_when_exec_is_dead() -> Result<()> {
-    let healthy = healthy().await?;
-    let node = healthy.cluster.engine.node(&healthy.run.workers[0].name);
-    let mut options = options(healthy, Probe::Kubelet).await?;
-    options.only.extend([Probe::Api, Probe::PodNetwork]);
-    options.deadlines.kubelet = Duration::from_secs(4);
-
-    node.run(&["nft", "table ip test { chain in { type filter hook input priority -10; tcp dport 10250 drop; }; }"])
-        .await?;
-    let report = Prober::new(healthy.access.client.clone(), options).run(&CancellationToken::new()).await;
-    node.run(&["nft", "delete table ip test"]).await?;
-
-    assert_eq!(finding(healthy, &report, Probe::Kubelet)?.failures().count(), 2);
-    for probe in [Probe::Api, Probe::PodNetwork] {
-        let finding = finding(healthy, &report, probe)?;
-        assert!(finding.is_clean(), "{finding:?}");
-    }
     Ok(())
 }

@@ -36,8 +36,7 @@ pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
     Ok(())
 }
 
-/// What `--fault api-blocked-for-pods` must give on any network.
-pub fn assert_api_fault(run: &Run) {
+fn assert_api_fault(run: &Run) {
     assert_eq!((run.verdict, run.deliberate), (Verdict::Fail, true));
     assert_eq!(causes(run), ["api-blocked-for-pods@worker"]);
     assert_eq!(cells(run, Status::Fail), ["worker/api"]);
@@ -50,14 +49,15 @@ pub async fn a_broken_worker_stays_quarantined_until_it_is_mended() -> Result<()
     let (healthy, sandbox, name) = (healthy().await?, Sandbox::new()?, name("broken"));
     let before = healthy.inventory().await?;
     assert_api_fault(
-        &sandbox
-            .probe(&format!("e2e --cni routed --fault api-blocked-for-pods --keep-on-failure --name {name}"), 1)
-            .await?,
+        &sandbox.probe(&format!("e2e --fault api-blocked-for-pods --keep-on-failure --name {name}"), 1).await?,
     );
     assert_eq!(taints(&sandbox, &name, "worker").await?, QUARANTINE_TAINT);
     assert_eq!(taints(&sandbox, &name, "worker2").await?, "");
 
-    sandbox.run(&format!("exec --cluster {name} worker -- nft delete table ip nodeproof-fault")).await?.expect(0)?;
+    sandbox
+        .run(&format!("exec --cluster {name} worker -- nft delete table ip fault-api-blocked-for-pods"))
+        .await?
+        .expect(0)?;
     assert!(!sandbox.probe(&format!("check --cluster {name} --only api"), 0).await?.workers[0].released);
     assert_eq!(taints(&sandbox, &name, "worker").await?, QUARANTINE_TAINT);
     assert!(sandbox.probe(&format!("check --cluster {name}"), 0).await?.workers[0].released);

@@ -1,35 +1,75 @@
-//! Tests on real clusters. They run one at a time, and those that can do so share one cluster.
+//! Tests on real clusters.
+//!
+//! They mostly wait, so they run in two lanes, each in order: those that take turns on the shared
+//! routed cluster, and those that make clusters and count what is left on the engine.
 
 mod calico;
+mod faults;
+mod healthy;
 mod kept;
 mod library;
 mod lifecycle;
 mod shared;
+mod split;
 
-use std::{process::ExitCode, sync::Arc};
+use std::{
+    process::ExitCode,
+    sync::{Arc, mpsc},
+};
 
 use libtest_mimic::{Arguments, Completion, Trial};
+use nodeproof_model::Cni;
+use tokio::runtime::Runtime;
 
 use crate::shared::Skipped;
 
-macro_rules! trials {
-    ($runtime:ident: $($module:ident::$test:ident,)*) => {
-        vec![$({
-            let runtime = Arc::clone(&$runtime);
-            Trial::ignorable_test(concat!(stringify!($module), "::", stringify!($test)), move || {
-                match runtime.block_on($module::$test()).map_err(anyhow::Error::downcast::<Skipped>) {
-                    Ok(()) => Ok(Completion::Completed),
-                    Err(Ok(skipped)) => Ok(Completion::ignored_with(skipped)),
-                    Err(Err(error)) => Err(format!("{error:#}").into()),
-                }
-            })
-        },)*]
+struct Lane {
+    runtime: Arc<Runtime>,
+    trials: Vec<Trial>,
+    /// Hangs up when the lane's last test has ended.
+    last: mpsc::Receiver<()>,
+    arguments: Arguments,
+}
+
+impl Lane {
+    fn new(runtime: &Arc<Runtime>, arguments: &Arguments) -> Lane {
+        Lane { runtime: runtime.clone(), trials: Vec::new(), last: mpsc::channel().1, arguments: arguments.clone() }
+    }
+
+    fn add<F: Future<Output = anyhow::Result<()>>>(&mut self, name: String, test: impl FnOnce() -> F + Send + 'static) {
+        if self.arguments.is_filtered_out(&Trial::test(&name, || Ok(()))) {
+            return;
+        }
+        let (runtime, (running, ended)) = (self.runtime.clone(), mpsc::channel());
+        let previous = std::mem::replace(&mut self.last, ended);
+        self.trials.push(Trial::ignorable_test(name, move || {
+            let _turn = (previous.recv(), running);
+            match runtime.block_on(test()) {
+                Ok(()) => Ok(Completion::Completed),
+                Err(error) if error.is::<Skipped>() => Ok(Completion::ignored_with(error)),
+                Err(error) => Err(format!("{error:#}").into()),
+            }
+        }));
+    }
+
+    fn add_faults(&mut self, cni: Cni) {
+        for code in faults::of(cni) {
+            self.add(format!("faults::on_{cni}::{code}"), move || faults::is_named(cni, code));
+        }
+        self.add(format!("faults::on_{cni}::all_are_mended"), move || faults::all_are_mended(cni));
+    }
+}
+
+macro_rules! add {
+    ($lane:ident: $($module:ident::$test:ident,)*) => {
+        $($lane.add(format!("{}::{}", stringify!($module), stringify!($test)), $module::$test);)*
     };
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let runtime = Arc::new(tokio::runtime::Runtime::new()?);
-    let trials = trials![runtime:
+    let (runtime, arguments) = (Arc::new(Runtime::new()?), Arguments::from_args());
+    let (mut sharing, mut making) = (Lane::new(&runtime, &arguments), Lane::new(&runtime, &arguments));
+    add![sharing:
         kept::two_workers_pass_every_probe,
         kept::workers_register_quarantined_and_no_token_outlives_the_join,
         kept::the_run_directory_is_whole_and_holds_no_secret,
@@ -40,18 +80,33 @@ fn main() -> anyhow::Result<ExitCode> {
         library::cancelling_still_cleans_up,
         library::objects_that_someone_else_deleted_are_tolerated,
         library::a_pod_that_cannot_start_carries_its_evidence,
-        library::results_come_by_one_shot_pods_when_exec_is_dead,
+        healthy::a_partly_qualified_name_resolves,
+        healthy::a_slow_kube_proxy_is_waited_for,
+        healthy::a_namespace_with_no_service_account_yet_is_no_obstacle,
+        healthy::a_claim_that_waits_for_its_pod_binds,
+        healthy::a_stale_endpoint_slice_is_not_trusted,
+        faults::an_unlisted_fault_is_described_and_can_be_rerun,
+    ];
+    sharing.add_faults(Cni::Routed);
+    add![making:
         lifecycle::one_worker_passes_and_nothing_is_left,
         lifecycle::a_broken_worker_stays_quarantined_until_it_is_mended,
         lifecycle::an_engine_whose_ports_are_out_of_reach_works,
         lifecycle::an_interrupt_cleans_up,
         lifecycle::a_killed_run_is_recovered_and_removed,
+        split::full_exposure_proves_the_workers,
+        split::join_only_exposure_is_an_unroutable_endpoint,
+        faults::three_joins_fail_for_three_reasons,
+        faults::a_scenario_expects_two_causes_and_gets_their_evidence,
         calico::demanding_it_fails_where_auto_would_fall_back,
         calico::two_workers_pass_with_vxlan_and_policy,
-        calico::the_api_fault_is_named,
     ];
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    let conclusion = libtest_mimic::run(&arguments, trials);
+    making.add_faults(Cni::Calico);
+
+    // Each test gets a thread on which to wait for its turn. `--test-threads 1` runs one lane after the other.
+    let trials: Vec<Trial> = sharing.trials.into_iter().chain(making.trials).collect();
+    let test_threads = arguments.test_threads.or(Some(trials.len().max(1)));
+    let conclusion = libtest_mimic::run(&Arguments { test_threads, ..arguments }, trials);
     runtime.block_on(shared::remove())?;
     Ok(conclusion.exit_code())
 }

@@ -1,29 +1,31 @@
-//! The cluster that tests share, and what several of them need.
+//! The clusters that tests share, and what several of them need.
 
 use std::{fmt, sync::Mutex, time::Duration};
 
 use anyhow::{Result, anyhow};
 use nodeproof_e2e::{Sandbox, finish, in_package};
 use nodeproof_host::{Home, process};
-use nodeproof_model::{Run, Status};
+use nodeproof_model::{Cni, Run, Status};
 use nodeproof_provision::{ApiAccess, Cluster, state::State};
 use nodeproof_runner::clusters::{self, Opened};
 use tokio::sync::OnceCell;
 
-/// The error by which a test says that it cannot run here.
+/// The error by which a test says that it needs Calico, and cannot have it.
 #[derive(Debug)]
-pub struct Skipped(pub String);
+pub struct Skipped;
 
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SKIPPED: {}", self.0)
+        f.write_str("SKIPPED: Calico is not at hand; set NODEPROOF_CALICO_MANIFEST and NODEPROOF_IMAGE_ARCHIVE")
     }
 }
 
 impl std::error::Error for Skipped {}
 
 static NAMES: Mutex<Vec<String>> = Mutex::new(Vec::new());
-static HEALTHY: OnceCell<Result<Healthy, String>> = OnceCell::const_new();
+static ROUTED: OnceCell<Result<Healthy>> = OnceCell::const_new();
+static CALICO: OnceCell<Result<Healthy>> = OnceCell::const_new();
+pub const NO_CALICO: &str = "Calico cannot be had";
 
 /// A name that no cluster of the user's has. Whatever has it at the end is removed.
 pub fn name(purpose: &str) -> String {
@@ -40,7 +42,7 @@ pub async fn remove() -> Result<()> {
     Ok(())
 }
 
-/// A kept cluster of two proved workers on the routed network. A test that breaks it also mends it.
+/// A kept cluster of two proved workers. A test that breaks it also mends it.
 pub struct Healthy {
     pub sandbox: Sandbox,
     pub run: Run,
@@ -49,18 +51,30 @@ pub struct Healthy {
 }
 
 pub async fn healthy() -> Result<&'static Healthy> {
+    on(Cni::Routed).await
+}
+
+/// Calico's absence, and nothing else, makes the test a skip.
+pub async fn on(cni: Cni) -> Result<&'static Healthy> {
     let make = async {
-        let (sandbox, name) = (Sandbox::new()?, name("shared"));
-        let mut e2e = sandbox.command(&format!("e2e --keep --name {name} --output json"))?;
-        let run = finish(e2e.arg(in_package("two-pools.yaml")).spawn()?, "").await?.run(0)?;
+        let (sandbox, name) = (Sandbox::new()?, name(&cni.to_string()));
+        let mut e2e = sandbox.command(&format!("e2e --keep --cni {cni} --name {name} --output json"))?;
+        let finished = finish(e2e.arg(in_package("two-pools.yaml")).spawn()?, "").await?;
+        if finished.code == Some(3) && finished.stdout.contains(NO_CALICO) {
+            return Err(Skipped.into());
+        }
+        let run = finished.run(0)?;
         // The cluster itself keeps a private engine running.
         let opened = Opened::named(&Home::locate()?, &name).await?;
         let cluster = opened.cluster.clone();
         opened.close().await?;
         anyhow::Ok(Healthy { sandbox, run, access: cluster.dial().await?, cluster })
     };
-    let made = HEALTHY.get_or_init(|| async { make.await.map_err(|error| format!("{error:#}")) }).await;
-    made.as_ref().map_err(|error| anyhow!("the shared cluster could not be made: {error}"))
+    match if cni == Cni::Calico { &CALICO } else { &ROUTED }.get_or_init(|| make).await {
+        Ok(healthy) => Ok(healthy),
+        Err(error) if error.is::<Skipped>() => Err(Skipped.into()),
+        Err(error) => Err(anyhow!("the shared cluster could not be made: {error:#}")),
+    }
 }
 
 impl Healthy {

@@ -1,9 +1,15 @@
-//! How a run was made: its fallbacks, its steps and its environment.
+//! What lies behind a run: its evidence, its fallbacks, its steps and its environment.
 
 use leptos::prelude::*;
 use nodeproof_model::{Run, Step, StepStatus, text::duration};
 
 use crate::parts::{Badge, Table};
+
+pub fn evidence(run: &Run) -> impl IntoView + use<> {
+    let files = run.evidence.iter().map(|file| super::detail::evidence(run.id.clone(), file.clone())).collect_view();
+    (!files.is_empty())
+        .then(|| view! { <section class="card stack" id="evidence"><h2>"Evidence"</h2>{files}</section> })
+}
 
 pub fn fallbacks(run: &Run) -> impl IntoView + use<> {
     let items = run.environment.fallbacks.iter().map(|fallback| {
@@ -45,6 +51,8 @@ pub fn environment(run: &Run) -> impl IntoView + use<> {
     let images =
         run.environment.images.iter().map(|image| ("Image", format!("{} ({})", image.reference, image.source)));
     let lines = [("Run", run.id.clone())].into_iter().chain(run.environment.lines()).chain(images);
+    let lines =
+        lines.chain(run.conditions.iter().filter(|one| !one.status).map(|one| ("Warning", one.message.clone())));
     let lines = lines.map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> }).collect_view();
     view! { <section class="card stack"><h2>"Environment"</h2><dl>{lines}</dl></section> }
 }

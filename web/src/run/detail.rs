@@ -56,8 +56,13 @@ fn row(run: &Run, seen: &Observation) -> impl IntoView + use<> {
     }
 }
 
-fn evidence(run: String, EvidenceFile { title, file }: EvidenceFile) -> impl IntoView {
-    let text = LocalResource::new(move || api::evidence(run.clone(), file.clone()));
-    let shown = move || text.get().map_or_else(|| "Loading…".to_owned(), |text| text.unwrap_or_else(|error| error));
-    view! { <details><summary>{title}</summary><pre>{shown}</pre></details> }
+pub fn evidence(run: String, EvidenceFile { title, file }: EvidenceFile) -> impl IntoView {
+    // Fetched only once it has been opened.
+    let opened = RwSignal::new(false);
+    let text = LocalResource::new(move || {
+        let request = opened.get().then(|| api::evidence(run.clone(), file.clone()));
+        async move { Some(request?.await.unwrap_or_else(|error| error)) }
+    });
+    let shown = move || text.get().flatten().unwrap_or_else(|| "Loading…".to_owned());
+    view! { <details on:toggle=move |_| opened.set(true)><summary>{title}</summary><pre>{shown}</pre></details> }
 }

@@ -28,13 +28,15 @@ fn steps(run: &Run) -> TestSuite {
     for step in &run.steps {
         let status = match step.status {
             StepStatus::Done => TestCaseStatus::success(),
-            StepStatus::Failed => explained(error(), step.error.as_deref().unwrap_or_default()),
+            StepStatus::Failed => explained(unless_expected(run, error()), step.error.as_deref().unwrap_or_default()),
             StepStatus::Unfinished => explained(TestCaseStatus::skipped(), "cut short"),
         };
         suite.add_test_case(case("steps", &run.step_title(step), status, step.duration_ms));
     }
     // A run that did not finish must not look green for want of a failed case.
     let status = match run.verdict {
+        _ if run.meets_expectation() == Some(false) => explained(failure(), &run.expectation().unwrap_or_default()),
+        _ if run.meets_expectation() == Some(true) => TestCaseStatus::success(),
         Verdict::Pass => TestCaseStatus::success(),
         Verdict::Fail | Verdict::Blocked => explained(failure(), &run.headline()),
         Verdict::Error | Verdict::Interrupted => explained(error(), run.error.as_ref().unwrap_or(&run.headline())),
@@ -53,7 +55,7 @@ fn probe(run: &Run, suite: &str, result: &ProbeResult) -> TestCase {
             let here = |nodes: &[String]| nodes.is_empty() || nodes.contains(&result.node);
             let cause = run.causes.iter().find(|cause| cause.layer == result.probe && here(&cause.nodes));
             let diagnosis = cause.map(|cause| format!("{}: {} {}\n", cause.code, cause.summary, cause.fix));
-            explained(failure(), &(diagnosis.unwrap_or_default() + reason))
+            explained(unless_expected(run, failure()), &(diagnosis.unwrap_or_default() + reason))
         }
     };
     case(suite, &result.probe.to_string(), status, result.observations.iter().map(|seen| seen.elapsed_ms).max())
@@ -69,6 +71,11 @@ fn case(suite: &str, name: &str, status: TestCaseStatus, millis: Option<u64>) ->
 fn explained(mut status: TestCaseStatus, text: &str) -> TestCaseStatus {
     status.set_message(text.lines().next().unwrap_or_default()).set_description(text);
     status
+}
+
+/// A failure that the scenario asked for must not turn the build red.
+fn unless_expected(run: &Run, status: TestCaseStatus) -> TestCaseStatus {
+    if run.meets_expectation() == Some(true) { TestCaseStatus::skipped() } else { status }
 }
 
 fn failure() -> TestCaseStatus {

@@ -10,6 +10,7 @@ pub fn render(run: &Run) -> String {
     let mut blocks = vec![format!("## {verdict}: {}", run.headline())];
     let deliberate = if run.deliberate { " A fault was caused on purpose." } else { "" };
     blocks.push(format!("Scenario {}, run {}.{deliberate}", escape(&run.scenario), escape(&run.id)));
+    blocks.extend(run.expectation());
     blocks.extend(run.error.as_deref().map(escape));
 
     for cause in &run.causes {
@@ -18,6 +19,7 @@ pub fn render(run: &Run) -> String {
             escape(&cause.summary),
             list(cause.evidence.iter().map(|line| escape(line))),
             format!("**Fix:** {}", escape(&cause.fix)),
+            format!("**Rerun:** {}", escape(&cause.rerun)),
         ]);
     }
     if !run.results.is_empty() {

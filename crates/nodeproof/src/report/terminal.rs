@@ -1,14 +1,14 @@
-//! Text for people. Whatever came from a cluster or a file passes through [`printable`].
+//! A run as text for people. Whatever came from a cluster or a file passes through [`printable`].
 
 use std::path::Path;
 
-use console::{Alignment, Style, measure_text_width, pad_str, style};
+use console::style;
 use nodeproof_model::{
-    Listing, Probe, Run, Status, Verdict,
-    text::{count, duration, printable},
+    Probe, Run, Status, Verdict,
+    text::{duration, printable},
 };
-use nodeproof_runner::clusters::Listed;
 
+use super::layout::{colour, labelled, status, table, word};
 use crate::output::program;
 
 pub fn run(run: &Run) -> String {
@@ -75,6 +75,12 @@ fn notes(run: &Run) -> String {
             text += &labelled(&style("warning").yellow().to_string(), &format!("{}: {error}", run.step_title(step)));
         }
     }
+    for condition in
+        run.conditions.iter().filter(|one| !one.status && run.error.iter().all(|error| !error.contains(&one.message)))
+    {
+        text +=
+            &labelled(&style("warning").yellow().to_string(), &format!("{}: {}", condition.reason, condition.message));
+    }
     for fallback in &run.environment.fallbacks {
         text += &labelled(&style("fallback").yellow().to_string(), &fallback.summary);
     }
@@ -85,7 +91,9 @@ fn causes(run: &Run) -> String {
     let each = run.causes.iter().map(|cause| {
         let title = format!("{} on {}", style(printable(&cause.code)).red().bold(), printable(&cause.place()));
         let (summary, evidence) = (labelled("cause", &cause.summary), labelled("evidence", &cause.evidence.join("\n")));
-        format!("{title}\n{summary}{evidence}{}", labelled("fix", &cause.fix))
+        let rerun =
+            cause.rerun.replacen("nodeproof", &program(), 1) + if run.kept { "" } else { "  # with --keep-on-failure" };
+        format!("{title}\n{summary}{evidence}{}{}", labelled("fix", &cause.fix), labelled("rerun", &rerun))
     });
     each.collect::<Vec<_>>().join("\n")
 }
@@ -97,7 +105,8 @@ fn verdict(run: &Run) -> String {
     let on = on.map(|(version, cni)| format!(" (Kubernetes {}, {cni})", printable(version))).unwrap_or_default();
     let deliberate = if run.deliberate { "; a fault was caused on purpose" } else { "" };
     let verdict = colour(run.verdict).bold().apply_to(run.verdict.to_string().to_uppercase());
-    format!("{error}{verdict}{took}: {}{on}{deliberate}\n", run.headline())
+    let expectation = run.expectation().map(|sentence| sentence + "\n").unwrap_or_default();
+    format!("{error}{verdict}{took}: {}{on}{deliberate}\n{expectation}", run.headline())
 }
 
 pub fn next_steps(run: &Run, store: &Path) -> String {
@@ -129,96 +138,4 @@ pub fn steps(run: &Run) -> String {
         ]
     });
     format!("{facts}\n{}", table(["step", "status", "time"], rows))
-}
-
-pub fn runs(listing: &Listing, store: &Path) -> String {
-    let rows = listing.runs.iter().map(|run| {
-        let passed = run.workers.iter().filter(|verdict| **verdict == Verdict::Pass).count();
-        let deliberate = if run.deliberate && !run.causes.is_empty() { " (deliberate)" } else { "" };
-        vec![
-            printable(&run.id),
-            if run.running { "running".to_owned() } else { word(run.verdict) },
-            format!("{passed}/{}", run.workers.len()),
-            run.command.to_string(),
-            printable(&run.scenario),
-            run.cni.map(|cni| cni.to_string()).unwrap_or_default(),
-            run.duration_ms.map(duration).unwrap_or_default(),
-            printable(&run.causes.join(", ")) + deliberate,
-        ]
-    });
-    let text = match listing.runs.len() {
-        0 => format!("{} has no runs yet; `{} e2e` makes one.\n", store.display(), program()),
-        _ => table(["run", "verdict", "passed", "command", "scenario", "network", "time", "causes"], rows),
-    };
-    text + &listing.unreadable.iter().map(|run| labelled("unreadable", &run.error)).collect::<String>()
-}
-
-pub fn clusters(clusters: &[Listed]) -> String {
-    let rows = clusters.iter().map(|cluster| {
-        let known = [
-            cluster.kubernetes.clone(),
-            cluster.cni.map(|cni| cni.to_string()),
-            cluster.engine.map(|engine| engine.to_string()),
-            cluster.created_at.map(|time| time.strftime("%F %R UTC").to_string()),
-        ];
-        let first = [printable(&cluster.name), cluster.status.to_string(), cluster.workers.len().to_string()];
-        first.into_iter().chain(known.map(Option::unwrap_or_default)).collect()
-    });
-    match clusters {
-        [] => format!("There are no clusters; `{} e2e --keep` makes one.", program()),
-        _ => table(["cluster", "status", "workers", "kubernetes", "network", "engine", "created"], rows),
-    }
-}
-
-pub fn down(removed: &[String], left: &[(String, String)]) -> String {
-    let names = if removed.is_empty() { String::new() } else { format!(": {}", removed.join(", ")) };
-    let left = left.iter().map(|(name, reason)| format!("\nLeft {name}: {reason}"));
-    printable(&format!("Removed {}{names}.{}", count(removed.len(), "cluster"), left.collect::<String>()))
-}
-
-fn status(status: Status) -> String {
-    match status {
-        Status::Pass => word(Verdict::Pass),
-        Status::Fail => word(Verdict::Fail),
-        Status::Blocked => word(Verdict::Blocked),
-        Status::Error => word(Verdict::Error),
-        Status::Skipped => style("skipped").dim().to_string(),
-    }
-}
-
-/// A failure is in capitals, so that it stands out where there is no colour.
-fn word(verdict: Verdict) -> String {
-    let text = verdict.to_string();
-    colour(verdict)
-        .apply_to(if matches!(verdict, Verdict::Fail | Verdict::Error) { text.to_uppercase() } else { text })
-        .to_string()
-}
-
-fn colour(verdict: Verdict) -> Style {
-    match verdict {
-        Verdict::Pass => Style::new().green(),
-        Verdict::Fail => Style::new().red().bold(),
-        Verdict::Blocked | Verdict::Interrupted => Style::new().yellow(),
-        Verdict::Error => Style::new().magenta().bold(),
-    }
-}
-
-/// A label, and text whose further lines keep clear of the labels' column.
-fn labelled(label: &str, text: &str) -> String {
-    const WIDTH: usize = 11;
-    let body = printable(text.trim_end()).replace('\n', &format!("\n{:WIDTH$} ", ""));
-    format!("{} {body}\n", pad_str(label, WIDTH, Alignment::Left, None))
-}
-
-fn table(header: impl IntoIterator<Item = impl ToString>, rows: impl Iterator<Item = Vec<String>>) -> String {
-    let header = header.into_iter().map(|title| style(title.to_string()).bold().to_string()).collect();
-    let rows: Vec<Vec<String>> = [header].into_iter().chain(rows).collect();
-    let width =
-        |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| measure_text_width(cell)).max();
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
-        format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
 }

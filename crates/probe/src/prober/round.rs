@@ -12,9 +12,8 @@ use super::{Prepared, Prober};
 use crate::{
     Seen,
     channel::{self, Channel},
-    evidence, harness,
+    evidence, facts, harness,
     lab::{Lab, Role, Station},
-    prerequisites,
     probes::{api, dns, kubelet, pod_network, policy, scheduler, service, storage},
     services,
 };
@@ -26,7 +25,7 @@ const FROM_STATIONS: [Probe; 6] =
 /// Records a finding for everything that was asked, and gives the facts about the nodes.
 pub(super) async fn run(prepared: &Prepared, lab: &Lab<'_>, opened: Seen<()>) -> Vec<NodeFacts> {
     let prober = &prepared.prober;
-    let all = prober.all_nodes().await.map(|nodes| nodes.iter().map(prerequisites::facts).collect::<Vec<_>>());
+    let all = facts::of_all_nodes(lab.client).await;
     let stations = join_all(prepared.nodes.iter().enumerate().map(|(index, (name, role))| {
         let facts = opened.clone().and_then(|()| {
             let facts = all.as_ref().map_err(Outcome::clone)?.iter().find(|facts| facts.name == *name);
@@ -73,8 +72,13 @@ pub(super) async fn run(prepared: &Prepared, lab: &Lab<'_>, opened: Seen<()>) ->
     }
     join_all(work).await;
 
-    let mut facts = all.unwrap_or_default();
+    // Read again, since a fault may have come to light in the meantime.
+    let mut facts = facts::of_all_nodes(lab.client).await.or(all).unwrap_or_default();
     facts.retain(|node| prepared.nodes.iter().any(|(name, _)| *name == node.name));
+    for node in &mut facts {
+        let station = stations.iter().find(|station| station.node.name == node.name);
+        node.pod_nameservers = station.map(|station| station.info.nameservers.clone());
+    }
     facts
 }
 
@@ -119,12 +123,13 @@ async fn set_up(
     };
     let (answered, service) = tokio::join!(answered, published);
     let seen = answered.clone().map(|(seen, _)| seen);
-    prober.attempt(Probe::Kubelet, node, role, async { seen }, evidence()).await;
-
-    let ((client, server), _) = started?;
-    let (channel, info) = match answered?.1 {
-        Some(info) => (Channel::Exec, info),
-        None => (Channel::OneShot, channel::one_shot(lab, node, Request::default()).await?.pod),
+    let greeted = async {
+        Ok(match answered?.1 {
+            Some(info) => (Channel::Exec, info),
+            None => (Channel::OneShot, channel::one_shot(lab, node, Request::default()).await?.pod),
+        })
     };
+    let (greeted, ()) = tokio::join!(greeted, prober.attempt(Probe::Kubelet, node, role, async { seen }, evidence()));
+    let (((client, server), _), (channel, info)) = (started?, greeted?);
     Ok(Station { node: facts?, role, client, server, channel, info, service })
 }

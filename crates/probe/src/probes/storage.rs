@@ -56,7 +56,7 @@ pub(crate) async fn probe(lab: &Lab<'_>, station: &Station) -> Seen {
     if bound.end.is_err() {
         return Ok(seen);
     }
-    let finished = lab.await_pod(&name, limit.saturating_sub(start.elapsed()), pods::has_succeeded).await?;
+    let finished = lab.await_success(&name, limit.saturating_sub(start.elapsed())).await?;
     seen.push(finished.observe(Path::PodStart, &name, |_| "ran with the volume mounted".to_owned()));
     let Ok(pod) = finished.end else { return Ok(seen) };
 

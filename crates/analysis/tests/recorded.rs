@@ -1,0 +1,125 @@
+//! Diagnoses what the probes observed on real clusters with Calico v3.32.1.
+//!
+//! A fixture's first line is the facts about the nodes, and each further line a finding. The cluster
+//! tests write them when `NODEPROOF_RECORD` is set.
+
+use anyhow::{Context, Result};
+use nodeproof_analysis::{Round, judge};
+use nodeproof_model::{CauseCode, Finding, NodeFacts, Probe, Verdict};
+
+struct Recorded {
+    nodes: Vec<NodeFacts>,
+    findings: Vec<Finding>,
+}
+
+impl Recorded {
+    fn read(name: &str) -> Result<Recorded> {
+        let path = format!("{}/fixtures/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+        let text = std::fs::read_to_string(&path).context(path)?;
+        let mut lines = text.lines();
+        let nodes = serde_json::from_str(lines.next().context("it is empty")?)?;
+        Ok(Recorded { nodes, findings: lines.map(serde_json::from_str).collect::<Result<_, _>>()? })
+    }
+
+    /// Each cause as `code@nodes`, and the workers that passed.
+    fn judged(&self) -> (Vec<String>, Vec<String>) {
+        let workers: Vec<String> =
+            self.nodes.iter().filter(|node| !node.control_plane).map(|node| node.name.clone()).collect();
+        let round =
+            Round { cluster: "c", workers: &workers, probes: Probe::ALL, nodes: &self.nodes, findings: &self.findings };
+        let judgement = judge(round);
+        let mut causes: Vec<_> =
+            judgement.causes.iter().map(|cause| format!("{}@{}", cause.code, cause.nodes.join("+"))).collect();
+        causes.sort();
+        (
+            causes,
+            judgement
+                .workers
+                .into_iter()
+                .filter(|worker| worker.verdict == Verdict::Pass)
+                .map(|worker| worker.name)
+                .collect(),
+        )
+    }
+}
+
+fn worker_faults() -> impl Iterator<Item = CauseCode> {
+    CauseCode::ALL
+        .iter()
+        .copied()
+        .filter(|code| *code != CauseCode::Unknown && !code.strikes_at_join() && !code.is_cluster_wide())
+}
+
+#[test]
+fn a_worker_s_fault_is_named_whatever_the_order_of_the_findings() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(4);
+    for code in worker_faults() {
+        let mut recorded = Recorded::read(&code.to_string())?;
+        for _ in 0..10 {
+            assert_eq!(recorded.judged(), (vec![format!("{code}@c-worker")], vec!["c-worker2".to_owned()]));
+            random.shuffle(&mut recorded.findings);
+            random.shuffle(&mut recorded.nodes);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn with_nothing_known_from_inside_the_nodes_the_right_node_is_still_blamed() -> Result<()> {
+    for code in worker_faults() {
+        let mut recorded = Recorded::read(&code.to_string())?;
+        recorded.nodes.iter_mut().for_each(|node| node.observations.clear());
+        let (causes, _) = recorded.judged();
+        assert!(causes == [format!("{code}@c-worker")] || causes == ["unknown@c-worker"], "{code}: {causes:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn faults_of_the_cluster_and_several_at_once() -> Result<()> {
+    let cases: [(&str, &[&str], &[&str]); 6] = [
+        ("dns-down", &["dns-down@"], &[]),
+        ("api-endpoint-unroutable", &["api-endpoint-unroutable@c-control-plane"], &[]),
+        ("split-join-only", &["api-endpoint-unroutable@c-control-plane"], &[]),
+        ("split", &[], &["c-worker", "c-worker2"]),
+        ("two-faults", &["mtu-black-hole@c-worker", "pod-network-blocked@c-worker2"], &["c-worker3"]),
+        (
+            "joins",
+            &["api-unreachable@c-worker", "join-token-invalid@c-worker2", "proxy-intercepts@c-worker3"],
+            &["c-worker4"],
+        ),
+    ];
+    for (name, causes, passed) in cases {
+        let judged = Recorded::read(name)?.judged();
+        assert!(judged.0 == causes && judged.1 == passed, "{name}: {judged:?}");
+    }
+    Ok(())
+}
+
+/// Lays the failures of one recording over another's, where the two faults are in unrelated layers.
+#[test]
+fn two_faults_on_one_worker_give_two_causes() -> Result<()> {
+    for (base, other, layer) in [
+        ("mtu-black-hole", "api-blocked-for-pods", Probe::Api),
+        ("pod-network-blocked", "policy-not-enforced", Probe::Policy),
+        ("service-proxy-stale", "api-blocked-for-pods", Probe::Api),
+        ("kubelet-dns-wrong", "storage-broken", Probe::Storage),
+    ] {
+        let mut recorded = Recorded::read(base)?;
+        recorded.findings.retain(|finding| finding.probe != layer);
+        recorded.findings.extend(Recorded::read(other)?.findings.into_iter().filter(|finding| finding.probe == layer));
+        let mut wanted = [base, other].map(|code| format!("{code}@c-worker"));
+        wanted.sort();
+        assert_eq!(recorded.judged().0, wanted);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_manual_lists_every_cause() -> Result<()> {
+    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/causes.md"))?;
+    for code in CauseCode::ALL {
+        assert!(page.contains(&format!("| `{code}` |")), "{code}");
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Faults of the whole cluster, and the restarts that faults need.
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease, core::v1::Pod};
+use kube::{
+    Api, Client,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+};
+use nodeproof_host::retry;
+use nodeproof_model::{CauseCode::ApiEndpointUnroutable, Path};
+use serde_json::json;
+
+use super::{LIMIT, Saboteur, edit, restore};
+use crate::{Node, look};
+
+const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+const ELSEWHERE: &str = "198.18.0.1";
+
+/// Has the API server advertise an address that only its own node has.
+pub(super) async fn advertise_elsewhere(saboteur: &Saboteur<'_>) -> Result<()> {
+    let node = saboteur.cluster.control_plane();
+    saboteur.fence_made_up_addresses().await?;
+    node.run(&["ip", "address", "replace", &format!("{ELSEWHERE}/32"), "dev", "lo"]).await?;
+    let sed = format!("s/--advertise-address=.*/--advertise-address={ELSEWHERE}/");
+    restart_api_server(saboteur, &node, edit(&node, ApiEndpointUnroutable, MANIFEST, &sed), false).await
+}
+
+pub(super) async fn advertise_again(saboteur: &Saboteur<'_>) -> Result<()> {
+    let node = saboteur.cluster.control_plane();
+    if node.run(&["cat", MANIFEST]).await?.contains(ELSEWHERE) {
+        restart_api_server(saboteur, &node, restore(&node, ApiEndpointUnroutable, MANIFEST), true).await?;
+    }
+    node.shell(r#"ip address flush dev lo to "$1""#, &[ELSEWHERE]).await
+}
+
+/// Makes a `change` to the manifest, and waits until workers find the API Service `reachable` or not.
+async fn restart_api_server(
+    saboteur: &Saboteur<'_>,
+    node: &Node,
+    change: impl Future<Output = Result<()>>,
+    reachable: bool,
+) -> Result<()> {
+    let Saboteur { cluster, client, .. } = *saboteur;
+    let old = node.run(&["pgrep", "-x", "kube-apiserver"]).await?;
+    change.await?;
+    // Once it has stopped listening, it would only wait half a minute for watches to end.
+    let script = r#"timeout 50 sh -c 'while ss -Hltnp sport = :6443 | grep -q "pid=$0,"; do sleep 0.1; done' "$1"
+        kill -KILL "$1" 2>/dev/null || true"#;
+    node.shell(script, &[old.trim()]).await?;
+
+    // The scheduler and the controller manager may have lost their leases meanwhile.
+    let leases = Api::<Lease>::namespaced(client.clone(), "kube-system");
+    for name in ["kube-scheduler", "kube-controller-manager"] {
+        let renewed = || async { anyhow::Ok(leases.get(name).await?.spec.and_then(|spec| spec.renew_time)) };
+        let before = retry(LIMIT, "waiting for the API server", renewed).await?;
+        retry(LIMIT, &format!("waiting for {name}"), || async {
+            Ok(ensure!(renewed().await? != before, "its lease is not renewed"))
+        })
+        .await?;
+    }
+    for worker in cluster.plan.worker_names() {
+        let worker = cluster.engine.node(&worker);
+        retry(LIMIT, "waiting for kube-proxy to follow", || async {
+            let seen = look::connect(&worker, Path::NodeToApiService, look::api_service(cluster)?).await?;
+            Ok(ensure!(seen.worked() == reachable, "{seen}"))
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn scale_dns(client: &Client, replicas: usize) -> Result<()> {
+    let deployments = Api::<Deployment>::namespaced(client.clone(), "kube-system");
+    deployments
+        .patch("coredns", &PatchParams::default(), &Patch::Merge(json!({ "spec": { "replicas": replicas } })))
+        .await?;
+    let (pods, of_dns) = (system_pods(client), ListParams::default().labels("k8s-app=kube-dns"));
+    retry(LIMIT, "waiting for CoreDNS to be scaled", || async {
+        let count = pods.list(&of_dns).await?.items.len();
+        Ok(ensure!(count == replicas, "it has {count} pods"))
+    })
+    .await
+}
+
+fn system_pods(client: &Client) -> Api<Pod> {
+    Api::namespaced(client.clone(), "kube-system")
+}
+
+/// Deletes the pod that `app` has on a node, and waits until its successor is ready.
+pub(super) async fn replace_daemon_pod(client: &Client, app: &str, node: &str) -> Result<()> {
+    let pods = system_pods(client);
+    let there = ListParams::default().labels(&format!("k8s-app={app}")).fields(&format!("spec.nodeName={node}"));
+    pods.delete_collection(&DeleteParams::default().grace_period(1), &there).await?;
+    retry(LIMIT, &format!("waiting for {app} on {node}"), || async {
+        let new = pods.list(&there).await?.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        let conditions =
+            new.context("it has no pod there")?.status.and_then(|status| status.conditions).unwrap_or_default();
+        Ok(ensure!(conditions.iter().any(|one| one.type_ == "Ready" && one.status == "True"), "its pod is not ready"))
+    })
+    .await
+}

@@ -1,0 +1,149 @@
+//! Every fault, caused on a real cluster: its cause is named on its node, and nothing else is blamed.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use nodeproof_e2e::{Sandbox, finish, in_package};
+use nodeproof_model::{CauseCode, Cni, Event, EventKind, Run, Status, Verdict};
+use serde_json::json;
+
+use crate::shared::{causes, cells, name, on};
+
+/// The faults that can be caused on a running cluster with this network, in the order to test them.
+pub fn of(cni: Cni) -> Vec<CauseCode> {
+    let applies = |code: &CauseCode| {
+        *code != CauseCode::Unknown && !code.strikes_at_join() && (cni == Cni::Calico || !code.needs_calico())
+    };
+    let mut codes: Vec<CauseCode> = CauseCode::ALL.iter().copied().filter(applies).collect();
+    // DNS comes back on the released workers, where every later fault would hit it too.
+    codes.sort_by_key(|code| (code.is_cluster_wide(), *code == CauseCode::DnsDown));
+    codes
+}
+
+pub async fn is_named(cni: Cni, code: CauseCode) -> Result<()> {
+    let healthy = on(cni).await?;
+    let run = healthy.check(&format!("--fault {code}"), 1).await?;
+    record_as(&healthy.sandbox, &run, &code.to_string())?;
+    let (node, verdicts) = match code {
+        CauseCode::DnsDown => ("", [Verdict::Blocked; 2]),
+        CauseCode::ApiEndpointUnroutable => ("control-plane", [Verdict::Blocked; 2]),
+        _ => ("worker", [Verdict::Fail, Verdict::Pass]),
+    };
+    assert_eq!(causes(&run), [format!("{code}@{node}")], "{:#?}", run.causes);
+    assert_eq!(run.workers.iter().map(|worker| worker.verdict).collect::<Vec<_>>(), verdicts);
+    assert!(run.deliberate && cells(&run, Status::Error).is_empty());
+    if code == CauseCode::KubeletUnreachable {
+        assert_eq!(cells(&run, Status::Blocked), [""; 0], "one-shot pods carry the other probes");
+    }
+    if node == "worker" {
+        assert_eq!(cells(&run, Status::Fail), [format!("worker/{}", run.causes[0].layer)]);
+    }
+    Ok(())
+}
+
+/// With `NODEPROOF_RECORD=1`, what was observed on Calico becomes a fixture of the diagnosis tests.
+pub fn record_as(sandbox: &Sandbox, run: &Run, name: &str) -> Result<()> {
+    if std::env::var_os("NODEPROOF_RECORD").is_none() || run.environment.cni != Some(Cni::Calico) {
+        return Ok(());
+    }
+    let mut lines = vec![json!(run.nodes).to_string()];
+    for line in fs::read_to_string(sandbox.store().join(&run.id).join("events.jsonl"))?.lines() {
+        if let EventKind::Found { finding, .. } = serde_json::from_str::<Event>(line)?.kind {
+            lines.push(json!(finding).to_string());
+        }
+    }
+    let path = in_package(&format!("../crates/analysis/fixtures/{name}.jsonl"));
+    Ok(fs::write(path, lines.join("\n").replace(&run.cluster, "c") + "\n")?)
+}
+
+pub async fn all_are_mended(cni: Cni) -> Result<()> {
+    let run = on(cni).await?.check("", 0).await?;
+    assert!(!run.deliberate && run.evidence.is_empty());
+    Ok(())
+}
+
+pub async fn three_joins_fail_for_three_reasons() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let faults = "--fault api-unreachable --fault join-token-invalid@worker2 --fault proxy-intercepts@worker3";
+    let run = sandbox.probe(&format!("e2e --workers 4 {faults} --name {}", name("joins")), 1).await?;
+    record_as(&sandbox, &run, "joins")?;
+    let mut found = causes(&run);
+    found.sort();
+    assert_eq!(
+        found,
+        ["api-unreachable@worker", "join-token-invalid@worker2", "proxy-intercepts@worker3"],
+        "{:#?}",
+        run.causes
+    );
+    assert_eq!(run.workers.iter().map(|worker| worker.released).collect::<Vec<_>>(), [false, false, false, true]);
+
+    let settings = evidence(&sandbox, &run, &format!("Addresses, routes and sysctls on {}", run.workers[2].name))?;
+    assert!(settings.contains("HTTPS_PROXY=http://[redacted]127.0.0.1:3128"), "{settings}");
+    let directory = sandbox.store().join(&run.id);
+    for entry in fs::read_dir(&directory)?.chain(fs::read_dir(directory.join("evidence"))?) {
+        let path = entry?.path();
+        assert!(path.is_dir() || !fs::read_to_string(&path)?.contains("made-up-password"), "{}", path.display());
+    }
+    Ok(())
+}
+
+pub async fn a_scenario_expects_two_causes_and_gets_their_evidence() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut e2e = sandbox.command(&format!("e2e --output json --name {}", name("two")))?;
+    let run = finish(e2e.arg(in_package("two-faults.yaml")).spawn()?, "").await?.run(0)?;
+    record_as(&sandbox, &run, "two-faults")?;
+    assert_eq!((run.verdict, run.deliberate), (Verdict::Fail, true));
+    let mut found = causes(&run);
+    found.sort();
+    assert_eq!(found, ["mtu-black-hole@worker", "pod-network-blocked@worker2"]);
+    assert_eq!(run.workers.iter().map(|worker| worker.released).collect::<Vec<_>>(), [false, false, true]);
+    assert!(!fs::read_to_string(sandbox.store().join(&run.id).join("junit.xml"))?.contains("<failure"));
+
+    let worker = &run.workers[0].name;
+    for (title, wanted) in [
+        (format!("Packet rules in other tables on {worker}"), "meta length > 1300 drop"),
+        (format!("Packet rules in iptables on {worker}"), "KUBE-SERVICES"),
+        (format!("Addresses, routes and sysctls on {worker}"), "net.ipv4.ip_forward = 1"),
+        (format!("Kubelet journal on {worker}"), "kubelet["),
+        ("EndpointSlices".to_owned(), "/server-0"),
+        ("All pods".to_owned(), "kube-system/kube-proxy"),
+    ] {
+        let text = evidence(&sandbox, &run, &title)?;
+        assert!(text.contains(wanted) && text.len() < 65 * 1024, "{title}: {text}");
+    }
+    if run.environment.cni == Some(Cni::Calico) {
+        assert!(evidence(&sandbox, &run, &format!("Calico on {worker}"))?.contains("BlockAffinity"));
+    }
+    Ok(())
+}
+
+fn evidence(sandbox: &Sandbox, run: &Run, title: &str) -> Result<String> {
+    let file = run
+        .evidence
+        .iter()
+        .find(|file| file.title == title)
+        .with_context(|| format!("no evidence is titled {title}"))?;
+    Ok(fs::read_to_string(sandbox.store().join(&run.id).join("evidence").join(&file.file))?)
+}
+
+/// A fault that is in no list, and the command that the cause gives for trying again.
+pub async fn an_unlisted_fault_is_described_and_can_be_rerun() -> Result<()> {
+    let healthy = on(Cni::Routed).await?;
+    let node = healthy.cluster.engine.node(&healthy.run.workers[1].name);
+    node.run(&[
+        "nft",
+        "table ip test { chain c { type filter hook forward priority -10; iifname eth0 udp dport 8080 drop; }; }",
+    ])
+    .await?;
+    let run = healthy.check("", 1).await;
+    node.run(&["nft", "delete table ip test"]).await?;
+
+    let run = run?;
+    assert_eq!(causes(&run), ["unknown@worker2"], "{:#?}", run.causes);
+    let limits = "only on the cross-node path, over UDP, towards the node";
+    assert_eq!(run.causes[0].summary, format!("The pod-network probe fails, but {limits}. The cause is unknown."));
+    assert_eq!(run.workers[0].verdict, Verdict::Pass);
+    let again = healthy.sandbox.probe(run.causes[0].rerun.trim_start_matches("nodeproof"), 0).await?;
+    assert_eq!((again.only, again.workers.len()), (vec![run.causes[0].layer], 1));
+    Ok(())
+}
