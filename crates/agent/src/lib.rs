@@ -18,6 +18,8 @@ pub const PORT: u16 = 8080;
 pub const GUARDED_PORT: u16 = 8081;
 /// The smallest payload. The first half of a reply is the answering pod's identity.
 pub const SMALL_PAYLOAD: u32 = 128;
+/// The results of so many tasks fit in the 4 KB of a termination message.
+pub const TASKS_PER_MESSAGE: usize = 12;
 
 /// Tasks to carry out at the same time, each retried until it works or the deadline passes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

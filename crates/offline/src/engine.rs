@@ -125,7 +125,10 @@ impl PrivateEngine {
         // The daemon waits for open connections before it exits.
         drop(engine);
         kill_process(daemon, Signal::TERM)?;
-        let gone = || async { Ok(ensure!(test_kill_process(daemon).is_err(), "it is still running")) };
+        let gone = || async {
+            ensure!(test_kill_process(daemon).is_err(), "it is still running");
+            Ok(())
+        };
         retry(PATIENCE, "waiting for the private engine to stop", gone).await?;
         Ok(fs::remove_dir_all(&places.sockets)?)
     }

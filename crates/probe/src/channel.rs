@@ -2,7 +2,6 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use nodeproof_agent::{PATH_IN_IMAGE, Reply, Request, Task, TaskResult};
@@ -12,21 +11,18 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::{
     Seen, harness,
     lab::{Lab, Station},
-    pods,
+    one_shot::Batcher,
     poll::millis,
 };
 
-/// So many results fit in the 4 KB of a termination message.
-const TASKS_PER_MESSAGE: usize = 10;
 const MAX_REPLY_BYTES: u64 = 4 << 20;
 /// Beyond a request's own deadline: time to connect, and for an attempt that began just before it.
 const SLACK: Duration = Duration::from_secs(20);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Channel {
     Exec,
-    /// A new pod for each request, for a node whose kubelet cannot be reached from the API server.
-    OneShot,
+    /// For a node whose kubelet cannot be reached from the API server.
+    OneShot(Batcher),
 }
 
 /// A task, and what its result will be an observation of.
@@ -59,19 +55,17 @@ impl Station {
     pub async fn run(&self, lab: &Lab<'_>, checks: Vec<Check>) -> Seen {
         let deadline = lab.options.deadlines.network;
         let tasks: Vec<Task> = checks.iter().map(|check| check.task.clone()).collect();
-        let request = |tasks: &[Task]| Request { deadline_ms: millis(deadline), tasks: tasks.to_vec() };
         let doing = format!("asking the agent on {}", self.node.name);
-        let results: Vec<TaskResult> = match self.channel {
+        let results: Vec<TaskResult> = match &self.channel {
             _ if tasks.is_empty() => Vec::new(),
             Channel::Exec => {
-                let reply = exec(lab, &self.client.name, &request(&tasks), deadline + SLACK).await;
-                reply.map_err(|error| harness(&doing, error))?.results
+                let request = Request { deadline_ms: millis(deadline), tasks };
+                exec(lab, &self.client.name, &request, deadline + SLACK)
+                    .await
+                    .map_err(|error| harness(&doing, error))?
+                    .results
             }
-            Channel::OneShot => {
-                let replies =
-                    tasks.chunks(TASKS_PER_MESSAGE).map(|tasks| one_shot(lab, &self.node.name, request(tasks)));
-                try_join_all(replies).await?.into_iter().flat_map(|reply| reply.results).collect()
-            }
+            Channel::OneShot(batcher) => batcher.run(lab, &self.node.name, tasks).await?,
         };
         if results.len() != checks.len() {
             return Err(harness(&doing, format!("{} results came back for {} tasks", results.len(), checks.len())));
@@ -109,15 +103,6 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>) -> String {
         let _ = pipe.take(MAX_REPLY_BYTES).read_to_end(&mut bytes).await;
     }
     String::from_utf8_lossy(&bytes).into_owned()
-}
-
-pub(crate) async fn one_shot(lab: &Lab<'_>, node: &str, request: Request) -> Seen<Reply> {
-    let name = format!("once-{:08x}", fastrand::u32(..));
-    lab.create::<Pod>(pods::pod(&name, node, lab.container(pods::AGENT, &name, &["once", &encode(&request)]))).await?;
-    let limit = lab.options.deadlines.pod_start + Duration::from_millis(request.deadline_ms);
-    let finished = lab.await_success(&name, limit).await?.end;
-    let reply = finished.and_then(|pod| pods::reply(&pod, pods::AGENT));
-    reply.map_err(|error| harness(&format!("asking the agent on {node} by a one-shot pod"), error))
 }
 
 pub(crate) fn encode(request: &Request) -> String {

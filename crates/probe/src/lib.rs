@@ -25,6 +25,7 @@ mod channel;
 mod evidence;
 mod facts;
 mod lab;
+mod one_shot;
 mod options;
 mod pods;
 mod poll;

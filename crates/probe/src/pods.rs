@@ -35,7 +35,7 @@ pub(crate) fn container(name: &str, image: &str, identity: &str, arguments: &[&s
 ///
 /// Setting `nodeName` would pass the scheduler by, and a late-binding claim would never bind. The
 /// pod tolerates only the taints that are there by design, so that any other one is noticed.
-pub(crate) fn pod(name: &str, node: &str, container: Value) -> Value {
+pub(crate) fn pod(name: &str, node: &str, containers: Vec<Value>) -> Value {
     let on_node = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] });
     let tolerations = [QUARANTINE_TAINT, CONTROL_PLANE_ROLE]
         .map(|key| json!({ "key": key, "operator": "Exists", "effect": "NoSchedule" }));
@@ -59,7 +59,7 @@ pub(crate) fn pod(name: &str, node: &str, container: Value) -> Value {
                 "fsGroup": 65532,
                 "seccompProfile": { "type": "RuntimeDefault" },
             },
-            "containers": [container],
+            "containers": containers,
         },
     })
 }
@@ -115,7 +115,7 @@ pub(crate) fn is_ready(pod: &Pod) -> Result<(), Unmet> {
 pub(crate) fn has_succeeded(pod: &Pod) -> Result<(), Unmet> {
     // The phase follows the containers only once the sandbox is torn down, which takes seconds.
     let exit = |container: &ContainerStatus| Some(container.state.as_ref()?.terminated.as_ref()?.exit_code);
-    let done = containers(pod).any(|container| container.name == AGENT && exit(container) == Some(0));
+    let done = containers(pod).map(|container| exit(container) == Some(0)).reduce(|a, b| a && b).unwrap_or(false);
     if done { Ok(()) } else { Err(unmet(pod)) }
 }
 
@@ -151,7 +151,7 @@ mod tests {
     use super::*;
 
     fn with_status(status: Value) -> Pod {
-        let mut pod = pod("p", "w", container(AGENT, "image", "ns/p", &["serve"]));
+        let mut pod = pod("p", "w", vec![container(AGENT, "image", "ns/p", &["serve"])]);
         pod["status"] = status;
         serde_json::from_value(pod).unwrap()
     }

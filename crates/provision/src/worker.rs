@@ -125,7 +125,8 @@ pub(crate) async fn expire_token(cluster: &Cluster, client: &Client, worker: &st
         api.patch(&token.name_any(), &PatchParams::default(), &Patch::Merge(&soon)).await?;
     }
     retry(BRIEF, "waiting for the token to expire", || async {
-        Ok(ensure!(api.list(&its).await?.items.is_empty(), "it is still there"))
+        ensure!(api.list(&its).await?.items.is_empty(), "it is still there");
+        Ok(())
     })
     .await
 }

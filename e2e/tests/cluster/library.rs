@@ -80,7 +80,10 @@ pub async fn objects_that_someone_else_deleted_are_tolerated() -> Result<()> {
     let namespaces = Api::<Namespace>::all(client.clone());
     for name in open_namespaces(healthy).await? {
         namespaces.delete(&name, &Default::default()).await?;
-        let gone = || async { Ok(anyhow::ensure!(namespaces.get_opt(&name).await?.is_none(), "it is still there")) };
+        let gone = || async {
+            anyhow::ensure!(namespaces.get_opt(&name).await?.is_none(), "it is still there");
+            Ok(())
+        };
         nodeproof_host::retry(Duration::from_secs(120), "waiting for the namespace to go", gone).await?;
     }
     assert_eq!(round.await.cleanup_error, None);

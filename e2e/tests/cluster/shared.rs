@@ -39,6 +39,10 @@ pub async fn remove() -> Result<()> {
     for name in State::names(&home)?.iter().filter(|name| names.contains(name)) {
         clusters::down(&home, name).await?;
     }
+    // Statics are never dropped.
+    for healthy in [&ROUTED, &CALICO].into_iter().filter_map(|made| made.get()?.as_ref().ok()) {
+        std::fs::remove_dir_all(healthy.sandbox.path(""))?;
+    }
     Ok(())
 }
 
@@ -59,6 +63,9 @@ pub async fn on(cni: Cni) -> Result<&'static Healthy> {
     let make = async {
         let (sandbox, name) = (Sandbox::new()?, name(&cni.to_string()));
         let mut e2e = sandbox.command(&format!("e2e --keep --cni {cni} --name {name} --output json"))?;
+        if cni == Cni::Routed {
+            e2e.env_remove("NODEPROOF_IMAGE_ARCHIVE");
+        }
         let finished = finish(e2e.arg(in_package("two-pools.yaml")).spawn()?, "").await?;
         if finished.code == Some(3) && finished.stdout.contains(NO_CALICO) {
             return Err(Skipped.into());

@@ -121,6 +121,6 @@ fn where_to_look(layer: Probe) -> &'static str {
         Probe::Service => "Look at the log of kube-proxy on the node, and at the node's packet rules.",
         Probe::Api => "Look at the endpoints of the `kubernetes` Service, and the way to them from the node.",
         Probe::Policy => "Look at the log of the CNI's agent, and for a policy that denies too much.",
-        _ => "Look at the evidence that is stored with the result.",
+        _ => "Look at the events of the pod and its claim, and at the kubelet's journal.",
     }
 }

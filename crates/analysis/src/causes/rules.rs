@@ -182,7 +182,10 @@ fn api(case: &Case) -> Option<Diagnosis> {
 
 fn storage_or_policy(case: &Case) -> Option<Diagnosis> {
     match case.layer {
-        Probe::Storage => Some((StorageBroken, Vec::new())),
+        // A pod that does not start, with its claim bound, may have any reason for that.
+        Probe::Storage => {
+            found(case.failed.iter().any(|seen| seen.path != Path::PodStart), (StorageBroken, Vec::new()))
+        }
         _ => found(
             case.failed.iter().any(|seen| seen.failed_with(ErrorKind::NotDenied)),
             (PolicyNotEnforced, Vec::new()),

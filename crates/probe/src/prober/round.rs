@@ -1,19 +1,21 @@
 //! The phases that create things: a station on every node, then every probe from every station.
 
+use std::{pin::pin, time::Duration};
+
 use futures::{
-    FutureExt,
-    future::{BoxFuture, join_all},
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, join_all, ready},
 };
 use k8s_openapi::api::core::v1::Service;
-use nodeproof_agent::Request;
 use nodeproof_model::{NodeFacts, Outcome, Probe};
 
 use super::{Prepared, Prober};
 use crate::{
     Seen,
-    channel::{self, Channel},
+    channel::Channel,
     evidence, facts, harness,
     lab::{Lab, Role, Station},
+    one_shot,
     probes::{api, dns, kubelet, pod_network, policy, scheduler, service, storage},
     services,
 };
@@ -21,6 +23,8 @@ use crate::{
 /// The probes that are run from a station, once all stations are up.
 const FROM_STATIONS: [Probe; 6] =
     [Probe::Api, Probe::Dns, Probe::PodNetwork, Probe::Service, Probe::Storage, Probe::Policy];
+
+const EXEC_IS_LATE: Duration = Duration::from_secs(3);
 
 /// Records a finding for everything that was asked, and gives the facts about the nodes.
 pub(super) async fn run(prepared: &Prepared, lab: &Lab<'_>, opened: Seen<()>) -> Vec<NodeFacts> {
@@ -56,13 +60,7 @@ pub(super) async fn run(prepared: &Prepared, lab: &Lab<'_>, opened: Seen<()>) ->
             (Probe::PodNetwork, async move { pod_network::of_node(node, &mesh.await) }.boxed()),
             (Probe::Service, service::probe(lab, station, &stations).boxed()),
             (Probe::Storage, storage::probe(lab, station).boxed()),
-            (
-                Probe::Policy,
-                prepared
-                    .policy
-                    .clone()
-                    .map_or_else(|why| async { Err(why) }.boxed(), |()| policy::probe(lab, station).boxed()),
-            ),
+            (Probe::Policy, ready(prepared.policy.clone()).and_then(|()| policy::probe(lab, station)).boxed()),
         ];
         for (probe, seen) in probes {
             let pods = if probe == Probe::Storage { vec![storage::name(station)] } else { serving.clone() };
@@ -121,12 +119,24 @@ async fn set_up(
         let ((_, server), service) = started.clone()?;
         service::published(lab, service?, &server).await
     };
-    let (answered, service) = tokio::join!(answered, published);
+    // Exec takes long to be found dead, so its substitute sets off as soon as it is late.
+    let substitute = async {
+        tokio::time::sleep(EXEC_IS_LATE).await;
+        Seen::Ok(one_shot::ask(lab, node, &[]).await?.pop().map(|reply| reply.pod).unwrap_or_default())
+    };
+    let substitute = substitute.boxed().shared();
+    let (answered, service) = {
+        let mut both = pin!(async { tokio::join!(answered, published) });
+        tokio::select! {
+            outcome = &mut both => outcome,
+            _ = substitute.clone() => both.await,
+        }
+    };
     let seen = answered.clone().map(|(seen, _)| seen);
     let greeted = async {
         Ok(match answered?.1 {
             Some(info) => (Channel::Exec, info),
-            None => (Channel::OneShot, channel::one_shot(lab, node, Request::default()).await?.pod),
+            None => (Channel::OneShot(Default::default()), substitute.await?),
         })
     };
     let (greeted, ()) = tokio::join!(greeted, prober.attempt(Probe::Kubelet, node, role, async { seen }, evidence()));

@@ -1,17 +1,18 @@
 //! Faults of the whole cluster, and the restarts that faults need.
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease, core::v1::Pod};
 use kube::{
     Api, Client,
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use nodeproof_host::retry;
-use nodeproof_model::{CauseCode::ApiEndpointUnroutable, Path};
+use nodeproof_model::{CauseCode::ApiEndpointUnroutable, Cni, Path};
 use serde_json::json;
 
 use super::{LIMIT, Saboteur, edit, restore};
-use crate::{Node, look};
+use crate::{Node, calico, look};
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const ELSEWHERE: &str = "198.18.0.1";
@@ -54,7 +55,8 @@ async fn restart_api_server(
         let renewed = || async { anyhow::Ok(leases.get(name).await?.spec.and_then(|spec| spec.renew_time)) };
         let before = retry(LIMIT, "waiting for the API server", renewed).await?;
         retry(LIMIT, &format!("waiting for {name}"), || async {
-            Ok(ensure!(renewed().await? != before, "its lease is not renewed"))
+            ensure!(renewed().await? != before, "its lease is not renewed");
+            Ok(())
         })
         .await?;
     }
@@ -62,11 +64,15 @@ async fn restart_api_server(
         let worker = cluster.engine.node(&worker);
         retry(LIMIT, "waiting for kube-proxy to follow", || async {
             let seen = look::connect(&worker, Path::NodeToApiService, look::api_service(cluster)?).await?;
-            Ok(ensure!(seen.worked() == reachable, "{seen}"))
+            ensure!(seen.worked() == reachable, "{seen}");
+            Ok(())
         })
         .await?;
     }
-    Ok(())
+    // Felix backs off for long after losing the API server. Where it can reach it, it starts afresh.
+    let restartable = if reachable { cluster.plan.node_names() } else { vec![node.name.clone()] };
+    let restartable = restartable.iter().filter(|_| saboteur.cni == Cni::Calico);
+    try_join_all(restartable.map(|name| replace_daemon_pod(client, calico::AGENT, name))).await.map(drop)
 }
 
 pub(super) async fn scale_dns(client: &Client, replicas: usize) -> Result<()> {
@@ -77,7 +83,8 @@ pub(super) async fn scale_dns(client: &Client, replicas: usize) -> Result<()> {
     let (pods, of_dns) = (system_pods(client), ListParams::default().labels("k8s-app=kube-dns"));
     retry(LIMIT, "waiting for CoreDNS to be scaled", || async {
         let count = pods.list(&of_dns).await?.items.len();
-        Ok(ensure!(count == replicas, "it has {count} pods"))
+        ensure!(count == replicas, "it has {count} pods");
+        Ok(())
     })
     .await
 }
@@ -95,7 +102,8 @@ pub(super) async fn replace_daemon_pod(client: &Client, app: &str, node: &str) -
         let new = pods.list(&there).await?.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
         let conditions =
             new.context("it has no pod there")?.status.and_then(|status| status.conditions).unwrap_or_default();
-        Ok(ensure!(conditions.iter().any(|one| one.type_ == "Ready" && one.status == "True"), "its pod is not ready"))
+        ensure!(conditions.iter().any(|one| one.type_ == "Ready" && one.status == "True"), "its pod is not ready");
+        Ok(())
     })
     .await
 }
