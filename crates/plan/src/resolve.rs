@@ -153,7 +153,7 @@ mod tests {
     fn plan(yaml: &str, change: impl FnOnce(&mut Flags)) -> Result<Plan, Invalid> {
         let mut flags = Flags { cluster: "c".into(), ..Flags::default() };
         change(&mut flags);
-        resolve(Scenario::parse(yaml.as_bytes())?, &flags)
+        resolve(if yaml.is_empty() { Scenario::default() } else { Scenario::parse(yaml.as_bytes())? }, &flags)
     }
 
     #[test]

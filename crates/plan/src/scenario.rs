@@ -68,9 +68,15 @@ impl Scenario {
         if bytes.len() > MAX_SCENARIO_BYTES {
             return Err(Invalid(format!("a scenario may have at most {} KiB", MAX_SCENARIO_BYTES / 1024)));
         }
-        let scenario: Option<Scenario> =
-            serde_saphyr::from_str(&decode(bytes)?).map_err(|error| Invalid(error.to_string()))?;
-        Ok(scenario.unwrap_or_default())
+        let text = decode(bytes)?;
+        let scenario: Option<Scenario> = serde_saphyr::from_str(&text).map_err(|error| {
+            // Text copied from a web page has these, and they cannot be seen.
+            let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+            let hint = pasted.map(|index| format!("\nLine {} has a no-break space; use plain spaces.", index + 1));
+            Invalid(error.to_string().trim_start_matches("error: ").to_owned() + &hint.unwrap_or_default())
+        })?;
+        // More likely a failed export than a wish for the defaults.
+        scenario.ok_or_else(|| Invalid("the file is empty; leave it out to get the default scenario".into()))
     }
 }
 
@@ -147,9 +153,9 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_file_is_the_default_scenario() {
+    fn an_empty_file_is_refused() {
         for text in ["", "# Nothing yet.\n", "---\n"] {
-            assert_eq!(Scenario::parse(text.as_bytes()), Ok(Scenario::default()));
+            assert!(error(text).contains("is empty"));
         }
     }
 
@@ -162,6 +168,7 @@ mod tests {
             ("pools:\n  - name: Big Pool", "cannot name a pool"),
             ("pools:\n  - count: -1", "-1"),
             ("name: a\nname: b", "duplicate"),
+            ("# Pasted.\nname:\u{a0}a", "Line 2 has a no-break space"),
         ] {
             let error = error(text);
             assert!(error.contains(wanted) && error.contains("line 2"), "{text}: {error}");

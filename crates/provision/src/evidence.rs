@@ -18,8 +18,9 @@ use serde_json::json;
 
 use crate::{Node, calico};
 
-/// Short, since what is asked may be the very thing that is broken.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Short, since the kubelet that would serve a log may be the very thing that is broken.
+const LOG_PATIENCE: Duration = Duration::from_millis(1500);
 
 const FROM_NODE: [(&str, &str); 4] = [
     (
@@ -126,7 +127,7 @@ pub async fn of_calico(client: &Client, node: &str) -> Evidence {
             let params =
                 LogParams { container: Some(calico::AGENT.to_owned()), tail_lines: Some(500), ..LogParams::default() };
             let log =
-                within(PATIENCE / 2, "waiting for the log", async { Ok(pods.logs(&pod.name_any(), &params).await?) })
+                within(LOG_PATIENCE, "waiting for the log", async { Ok(pods.logs(&pod.name_any(), &params).await?) })
                     .await;
             let log = log.unwrap_or_else(|error| format!("(not available: {error:#})"));
             text += &format!("\nWarnings and errors of {}:\n", pod.name_any());
