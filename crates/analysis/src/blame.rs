@@ -54,6 +54,11 @@ pub(crate) fn is_large(seen: &Observation) -> bool {
     seen.size.is_some_and(|size| size > 576)
 }
 
+/// Whether its size can be why it failed. A connection that never opened had sent no payload yet.
+pub(crate) fn was_too_large(seen: &Observation) -> bool {
+    is_large(seen) && seen.failed_with(ErrorKind::ReplyTimeout)
+}
+
 pub(crate) fn assign(round: Round<'_>) -> Vec<Failure<'_>> {
     let mut failures: Vec<Failure> = Vec::new();
     for layer in LAYERS {
@@ -141,7 +146,7 @@ fn explains(round: Round, root: &Failure, finding: &Finding, seen: &Observation)
 fn is_same_traffic(lost: &Observation, seen: &Observation) -> bool {
     let by_name = seen.failed_with(ErrorKind::Resolve);
     let to_api = matches!(seen.path, Path::ApiByIp | Path::ApiByName) && !by_name;
-    if is_large(lost) {
+    if was_too_large(lost) {
         // Of all the other requests, only a TLS handshake fills a packet.
         return to_api && seen.failed_with(ErrorKind::ReplyTimeout);
     }

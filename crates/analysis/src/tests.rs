@@ -172,6 +172,18 @@ fn an_endpoint_that_only_one_worker_misses_is_that_worker_s_fault() {
 }
 
 #[test]
+fn a_connection_that_never_opens_is_no_matter_of_size() {
+    for (kind, code) in [(ErrorKind::ReplyTimeout, "mtu-black-hole"), (ErrorKind::ConnectTimeout, "unknown")] {
+        let mut cluster = healthy(&["a"]);
+        let mut large = seen(Path::CrossNode, "a", Some("cp"));
+        large.size = Some(5800);
+        cluster.findings[3].observations.push(large);
+        let judged = cluster.breaking(kind, |seen| seen.size.is_some()).judged();
+        assert_eq!(judged, format!("fail a=fail a/pod-network=fail {code}(pod-network)@a"));
+    }
+}
+
+#[test]
 fn two_faults_give_two_causes() {
     let judged = healthy(&["a", "b", "c"]).isolating("a").blocking_api("b", Some(true)).judged();
     assert!(judged.starts_with("fail a=fail b=fail c=pass "), "{judged}");

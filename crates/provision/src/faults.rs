@@ -112,7 +112,7 @@ impl Saboteur<'_> {
         let calico = self.cni == Cni::Calico;
         match code {
             ApiEndpointUnroutable => control_plane::advertise_again(self).await?,
-            DnsDown => control_plane::scale_dns(self.client, 2).await?,
+            DnsDown => control_plane::revive_dns(self).await?,
             CniAgentStalled => calico::signal_felix(node, "CONT").await?,
             CniWrongAddress => calico::detect_address_again(self, node).await?,
             PolicyNotEnforced => calico::stop_allowing(self.client, node).await?,

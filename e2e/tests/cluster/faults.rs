@@ -15,8 +15,8 @@ pub fn of(cni: Cni) -> Vec<CauseCode> {
         *code != CauseCode::Unknown && !code.strikes_at_join() && (cni == Cni::Calico || !code.needs_calico())
     };
     let mut codes: Vec<CauseCode> = CauseCode::ALL.iter().copied().filter(applies).collect();
-    // DNS comes back on the released workers, where every later fault would hit it too.
-    codes.sort_by_key(|code| (code.is_cluster_wide(), *code == CauseCode::DnsDown));
+    // This one restarts the API server, and the cluster is slow for a while afterwards.
+    codes.sort_by_key(|code| *code == CauseCode::ApiEndpointUnroutable);
     codes
 }
 

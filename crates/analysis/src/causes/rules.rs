@@ -5,7 +5,7 @@ use nodeproof_model::{
 };
 
 use super::{Case, Diagnosis};
-use crate::blame::{NEEDS_API, is_large};
+use crate::blame::{NEEDS_API, was_too_large};
 
 /// The first that fits names the cause, so static facts come before symptoms.
 pub(super) const ALL: [fn(&Case) -> Option<Diagnosis>; 10] =
@@ -114,7 +114,7 @@ fn pod_network(case: &Case) -> Option<Diagnosis> {
     if case.layer != Probe::PodNetwork || !case.failed.iter().all(|seen| seen.was_lost()) {
         return None;
     }
-    if case.failed.iter().all(|seen| is_large(seen)) {
+    if case.failed.iter().all(|seen| was_too_large(seen)) {
         return Some((MtuBlackHole, vec!["small payloads pass between the same pods".to_owned()]));
     }
     // A fault that spares one protocol or one direction is none of the known ones.

@@ -12,7 +12,7 @@ use nodeproof_model::{CauseCode::ApiEndpointUnroutable, Cni, Path};
 use serde_json::json;
 
 use super::{LIMIT, Saboteur, edit, restore};
-use crate::{Node, calico, look};
+use crate::{Node, calico, look, taints};
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const ELSEWHERE: &str = "198.18.0.1";
@@ -75,6 +75,16 @@ async fn restart_api_server(
     try_join_all(restartable.map(|name| replace_daemon_pod(client, calico::AGENT, name))).await.map(drop)
 }
 
+/// Brings DNS back on the control plane, where it was while the workers were in quarantine.
+pub(super) async fn revive_dns(saboteur: &Saboteur<'_>) -> Result<()> {
+    let (client, workers) = (saboteur.client, saboteur.cluster.plan.worker_names());
+    let keep_off = |wanted| {
+        try_join_all(workers.iter().map(move |worker| taints::set(client, worker, "nodeproof/mending", wanted)))
+    };
+    let scaled = async { keep_off(true).await.and(scale_dns(client, 2).await) }.await;
+    keep_off(false).await.and(scaled)
+}
+
 pub(super) async fn scale_dns(client: &Client, replicas: usize) -> Result<()> {
     let deployments = Api::<Deployment>::namespaced(client.clone(), "kube-system");
     deployments
@@ -82,8 +92,13 @@ pub(super) async fn scale_dns(client: &Client, replicas: usize) -> Result<()> {
         .await?;
     let (pods, of_dns) = (system_pods(client), ListParams::default().labels("k8s-app=kube-dns"));
     retry(LIMIT, "waiting for CoreDNS to be scaled", || async {
-        let count = pods.list(&of_dns).await?.items.len();
-        ensure!(count == replicas, "it has {count} pods");
+        let count = pods
+            .list(&of_dns)
+            .await?
+            .iter()
+            .filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()))
+            .count();
+        ensure!(count == replicas, "{count} of its pods are placed");
         Ok(())
     })
     .await
