@@ -2,6 +2,7 @@
 
 mod background;
 mod detail;
+mod lifecycle;
 mod matrix;
 
 use std::sync::Arc;
@@ -38,9 +39,12 @@ fn report(run: Run, selection: Selection) -> impl IntoView {
     view! {
         {heading(&run)}
         {run.error.clone().map(|error| view! { <pre class="card toned error" role="alert">{error}</pre> })}
+        {lifecycle::preflight(&run, false)}
         {run.causes.iter().cloned().map(cause).collect_view()}
         {(!run.results.is_empty()).then(|| matrix::view(&run, selection))}
         {detail}
+        {lifecycle::restarts(&run)}
+        {lifecycle::preflight(&run, true)}
         {background::evidence(&run)}
         {background::fallbacks(&run)}
         <div class="pair">{background::steps(&run)}{background::environment(&run)}</div>

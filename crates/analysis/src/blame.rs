@@ -8,7 +8,8 @@ use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe, P
 use crate::Round;
 
 /// DNS and the API come late, because they are more often victims than culprits.
-const LAYERS: [Probe; 13] = [
+const LAYERS: [Probe; 14] = [
+    Probe::Restart,
     Probe::NodeReady,
     Probe::CniReady,
     Probe::ProxyReady,
@@ -23,7 +24,7 @@ const LAYERS: [Probe; 13] = [
     Probe::Storage,
     Probe::Policy,
 ];
-const _: () = assert!(LAYERS.len() == Probe::ALL.len());
+const _: () = assert!(LAYERS.len() == Probe::ALL.len() + 1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Blame<'a> {

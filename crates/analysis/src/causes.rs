@@ -89,7 +89,10 @@ pub(crate) fn name(round: Round, failures: &[Failure]) -> Vec<Cause> {
         cause.evidence.retain(|line| lines.insert(line.clone()));
         let workers = cause.nodes.iter().filter(|node| round.workers.contains(node));
         let nodes: String = workers.map(|node| format!(" --node {node}")).collect();
-        cause.rerun = format!("nodeproof check --cluster {}{nodes} --only {}", round.cluster, cause.layer);
+        cause.rerun = match cause.layer {
+            Probe::Restart => format!("nodeproof restart --cluster {}{nodes} --rotate-ip", round.cluster),
+            layer => format!("nodeproof check --cluster {}{nodes} --only {layer}", round.cluster),
+        };
     }
     causes
 }

@@ -44,10 +44,7 @@ impl Recorded {
 }
 
 fn worker_faults() -> impl Iterator<Item = CauseCode> {
-    CauseCode::ALL
-        .iter()
-        .copied()
-        .filter(|code| *code != CauseCode::Unknown && !code.strikes_at_join() && !code.is_cluster_wide())
+    CauseCode::ALL.iter().copied().filter(|code| code.strikes_at_once() && !code.is_cluster_wide())
 }
 
 #[test]

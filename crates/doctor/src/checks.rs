@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use nodeproof_provision::network;
+use nodeproof_plan::ranges::overlap;
 
 use crate::{
     Check, EngineState, Facts,
@@ -22,7 +22,7 @@ pub fn examine(facts: &Facts, needs: Needs) -> Vec<Check> {
         ("inotify", inotify(facts, needs)),
         ("disk", disk(facts, needs)),
         ("cgroups", cgroups(facts, needs)),
-        ("subnets", subnets(facts)),
+        ("subnets", subnets(facts, needs)),
         ("proxy", proxy(facts)),
         ("image-store", image_store(facts)),
         ("kernel", kernel(facts, needs)),
@@ -92,22 +92,16 @@ fn cgroups(facts: &Facts, needs: Needs) -> Judged {
     ))
 }
 
-fn subnets(facts: &Facts) -> Judged {
+fn subnets(facts: &Facts, needs: Needs) -> Judged {
+    if let Some(why) = needs.no_ranges {
+        let remedy = "Remove unused networks with `docker network prune`, or narrow the VPN's route.";
+        return Some((why.to_owned(), trouble(true, false, remedy)));
+    }
     let routes = facts.routes.as_ref()?;
     let foreign =
         || routes.iter().filter(|route| !route.interface.starts_with("br-") && !route.interface.starts_with("docker"));
-    let taken: Vec<_> =
-        routes.iter().map(|route| route.range).chain(facts.docker_subnets.iter().map(|(_, range)| *range)).collect();
-    if network::free(&taken).next().is_none() {
-        let finding =
-            format!("networks and routes cover all of {}, from which clusters get their subnets", network::NODE_RANGES);
-        return Some((
-            finding,
-            trouble(true, false, "Remove unused networks with `docker network prune`, or narrow the VPN's route."),
-        ));
-    }
     let collision = facts.docker_subnets.iter().find_map(|(name, subnet)| {
-        let route = foreign().find(|route| network::overlap(route.range, *subnet))?;
+        let route = foreign().find(|route| overlap(route.range, *subnet))?;
         Some(format!(
             "Docker's network {name} ({subnet}) collides with the route to {} on {}",
             route.range, route.interface
@@ -187,7 +181,8 @@ mod tests {
             kernel_lacks: Some(Vec::new()),
             ..Facts::default()
         };
-        let mut needs = Needs { nodes: 3, kubernetes: "1.34".parse().unwrap(), calico: false, vxlan: false };
+        let mut needs =
+            Needs { nodes: 3, kubernetes: "1.34".parse().unwrap(), calico: false, vxlan: false, no_ranges: None };
         change(&mut facts, &mut needs);
         let checks = examine(&facts, needs).into_iter().filter(|check| check.status != Fitness::Ok);
         checks
@@ -218,7 +213,7 @@ mod tests {
             ("disk warning", |facts, _| facts.disk.as_mut().unwrap().1 = 5 * GIB),
             ("cgroups fatal", |_, needs| needs.kubernetes.minor = 35),
             ("subnets warning", |facts, _| facts.routes = Some(vec![route("tun0", "172.17.4.0/24")])),
-            ("subnets fatal", |facts, _| facts.routes = Some(vec![route("tun0", "172.16.0.0/12")])),
+            ("subnets fatal", |_, needs| needs.no_ranges = Some("none is left")),
             ("proxy warning", |facts, _| facts.proxies[0].1 = "http://me:secret@[::1]:3128/".into()),
             ("image-store warning", |facts, _| facts.containerd_store = true),
             ("kernel warning", |facts, _| facts.kernel_lacks = Some(vec!["ipset"])),

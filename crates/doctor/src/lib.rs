@@ -10,7 +10,7 @@ use serde::Serialize;
 
 /// The cluster that the host has to be fit for.
 #[derive(Clone, Copy, Debug)]
-pub struct Needs {
+pub struct Needs<'a> {
     pub nodes: usize,
     /// The newest version on any node.
     pub kubernetes: Version,
@@ -18,6 +18,8 @@ pub struct Needs {
     pub calico: bool,
     /// Whether the topology has tunnels.
     pub vxlan: bool,
+    /// Why the allocator has no ranges for it, if it has none.
+    pub no_ranges: Option<&'a str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

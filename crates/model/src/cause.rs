@@ -52,6 +52,8 @@ pub enum CauseCode {
     ApiUnreachable,
     JoinTokenInvalid,
     ProxyIntercepts,
+    KubeadmConfMissing,
+    EndpointPinnedToIp,
     Unknown,
 }
 
@@ -63,9 +65,19 @@ impl CauseCode {
         matches!(self, CauseCode::ApiUnreachable | CauseCode::JoinTokenInvalid | CauseCode::ProxyIntercepts)
     }
 
+    /// Whether it shows only when the control plane comes back on another address.
+    pub fn strikes_at_restart(self) -> bool {
+        matches!(self, CauseCode::KubeadmConfMissing | CauseCode::EndpointPinnedToIp)
+    }
+
+    /// Whether it can be caused on a running cluster, and shows in the next round of probes.
+    pub fn strikes_at_once(self) -> bool {
+        self != CauseCode::Unknown && !self.strikes_at_join() && !self.strikes_at_restart()
+    }
+
     /// Whether it is a fault of the whole cluster, and not of one worker.
     pub fn is_cluster_wide(self) -> bool {
-        matches!(self, CauseCode::ApiEndpointUnroutable | CauseCode::DnsDown)
+        matches!(self, CauseCode::ApiEndpointUnroutable | CauseCode::DnsDown) || self.strikes_at_restart()
     }
 
     /// Whether causing it takes Calico.

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Command, Condition, Environment, EvidenceFile, Fallback, Finding, NodeFacts, Plan, Probe, ProbeResult, Run,
-    Status, Step, StepStatus, Verdict, Worker, run::millis_between,
+    Cause, Command, Condition, Environment, EvidenceFile, Fallback, Finding, NodeFacts, Plan, Probe, ProbeResult,
+    Readdressed, Restarted, Run, Status, Step, StepStatus, Verdict, Worker, run::millis_between,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,28 @@ pub enum EventKind {
         plan: Box<Plan>,
         workers: Vec<String>,
         only: Vec<Probe>,
+    },
+    /// Replaces the plan, after a join or an upgrade has changed it. `workers` are to be proved as well.
+    Planned {
+        plan: Box<Plan>,
+        workers: Vec<String>,
+    },
+    /// A scenario's step begins, after which these workers have to be proved again.
+    Stage {
+        name: String,
+        workers: Vec<String>,
+    },
+    /// Preflight keeps these workers from being created.
+    Withheld {
+        workers: Vec<String>,
+    },
+    /// Stopped nodes are about to be started.
+    Restarting {
+        nodes: Vec<Readdressed>,
+    },
+    /// The status of a finding that was made outside a round.
+    Ruled {
+        ruling: Ruling,
     },
     /// Replaces what was known of the environment.
     Environment {
@@ -102,16 +124,6 @@ impl Run {
         let mut events = events.into_iter();
         let first = events.next()?;
         let EventKind::Started { format, id, command, plan, workers, only } = &first.kind else { return None };
-        let workers = plan.workers.iter().filter(|worker| workers.contains(&worker.name)).map(|worker| Worker {
-            name: worker.name.clone(),
-            pool: worker.pool.clone(),
-            position: worker.position,
-            verdict: Verdict::Interrupted,
-            released: false,
-            ready_at: None,
-            proved_at: None,
-            ready_to_proved_ms: None,
-        });
         let mut run = Run {
             format: *format,
             id: id.clone(),
@@ -128,28 +140,44 @@ impl Run {
             only: only.clone(),
             environment: Environment::default(),
             conditions: Vec::new(),
+            stages: Vec::new(),
+            restarts: Vec::new(),
             steps: Vec::new(),
             nodes: Vec::new(),
-            workers: workers.collect(),
+            workers: Vec::new(),
             results: Vec::new(),
             causes: Vec::new(),
             evidence: Vec::new(),
         };
+        run.expect(workers);
         events.for_each(|event| run.apply(event));
         Some(run)
     }
 
     /// Takes one more event in. One that refers to nothing known is ignored.
     pub fn apply(&mut self, event: &Event) {
-        let at = event.at;
+        let (at, stage) = (event.at, self.stages.len());
         match event.kind.clone() {
             EventKind::Started { .. } => {}
+            EventKind::Planned { plan, workers } => {
+                self.plan = *plan;
+                self.expect(&workers);
+            }
+            EventKind::Stage { name, workers } => {
+                self.stages.push(name);
+                self.set_verdict(&workers, Verdict::Interrupted);
+            }
+            EventKind::Withheld { workers } => self.set_verdict(&workers, Verdict::Blocked),
+            EventKind::Restarting { nodes } => {
+                self.restarts.push(Restarted { stage, nodes, started_at: at, recovered_ms: None });
+            }
+            EventKind::Ruled { ruling } => self.ruled(ruling),
             EventKind::Environment { environment } => self.environment = *environment,
             EventKind::FellBack { fallback } => self.environment.fallbacks.push(fallback),
-            EventKind::Condition { condition } => self.conditions.push(condition),
+            EventKind::Condition { condition } => self.conditions.push(Condition { stage, ..condition }),
             EventKind::StepStarted { step: id, name, node } => {
                 let status = StepStatus::Unfinished;
-                self.steps.push(Step { id, name, node, status, started_at: at, duration_ms: None, error: None });
+                self.steps.push(Step { id, stage, name, node, status, started_at: at, duration_ms: None, error: None });
             }
             EventKind::StepEnded { step: id, error } => {
                 if let Some(step) = self.steps.iter_mut().find(|step| step.id == id) {
@@ -163,6 +191,7 @@ impl Run {
                 node: finding.node,
                 status: Status::Error,
                 step,
+                stage,
                 finished_at: at,
                 reason: Some("the run has not judged this result".to_owned()),
                 blocked_by: None,
@@ -182,19 +211,49 @@ impl Run {
         }
     }
 
+    /// Adds those of the plan's workers that are named.
+    fn expect(&mut self, names: &[String]) {
+        let named = self.plan.workers.iter().filter(|worker| names.contains(&worker.name));
+        self.workers.extend(named.map(|worker| Worker {
+            name: worker.name.clone(),
+            pool: worker.pool.clone(),
+            position: worker.position,
+            verdict: Verdict::Interrupted,
+            released: false,
+            ready_at: None,
+            proved_at: None,
+            ready_to_proved_ms: None,
+        }));
+    }
+
+    fn set_verdict(&mut self, names: &[String], verdict: Verdict) {
+        self.workers
+            .iter_mut()
+            .filter(|worker| names.contains(&worker.name))
+            .for_each(|worker| worker.verdict = verdict);
+    }
+
+    fn ruled(&mut self, ruling: Ruling) {
+        let mut newest_first = self.results.iter_mut().rev();
+        if let Some(result) = newest_first.find(|result| result.probe == ruling.probe && result.node == ruling.node) {
+            (result.status, result.reason, result.blocked_by) = (ruling.status, ruling.reason, ruling.blocked_by);
+        }
+    }
+
     fn judged(&mut self, nodes: Vec<NodeFacts>, judgement: Judgement) {
-        for ruling in judgement.rulings {
-            let mut newest_first = self.results.iter_mut().rev();
-            if let Some(result) = newest_first.find(|result| result.probe == ruling.probe && result.node == ruling.node)
-            {
-                (result.status, result.reason, result.blocked_by) = (ruling.status, ruling.reason, ruling.blocked_by);
-            }
+        judgement.rulings.into_iter().for_each(|ruling| self.ruled(ruling));
+        let proved_at = self.results.iter().map(|result| result.finished_at).max();
+        if let Some(restart) = self.restarts.last_mut().filter(|restart| restart.stage == self.stages.len()) {
+            let proved_at = proved_at.filter(|_| judgement.verdict == Verdict::Pass);
+            restart.recovered_ms = proved_at.map(|end| millis_between(restart.started_at, end));
         }
         for worker in &mut self.workers {
             if let Some(judged) = judgement.workers.iter().find(|judged| judged.name == worker.name) {
                 worker.verdict = judged.verdict;
             }
-            worker.ready_at = nodes.iter().find(|node| node.name == worker.name).and_then(|node| node.ready_at);
+            // The first is kept, since that is the one that its time to be proved counts from.
+            let facts = nodes.iter().find(|node| node.name == worker.name);
+            worker.ready_at = worker.ready_at.or(facts.and_then(|node| node.ready_at));
         }
         self.results.sort_by(|a, b| (a.step, &a.node, a.probe).cmp(&(b.step, &b.node, b.probe)));
         self.causes.extend(judgement.causes);

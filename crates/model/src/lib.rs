@@ -6,6 +6,7 @@
 mod cause;
 mod environment;
 mod event;
+mod lifecycle;
 mod observation;
 mod plan;
 mod probe;
@@ -16,14 +17,16 @@ mod version;
 pub use cause::{Cause, CauseCode};
 pub use environment::{Cni, EngineKind, Environment, Fallback, Image, Part};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
+pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted};
 pub use observation::{
     ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, ProbeError, Protocol,
 };
-pub use plan::{CniChoice, EngineChoice, Exposure, Fault, ImageChoice, Plan, PlannedWorker, Pool, Topology};
+pub use plan::{
+    CniChoice, Deadline, Effect, EngineChoice, Exposure, Fault, ImageChoice, Plan, PlannedWorker, Pool, Taint, Topology,
+};
 pub use probe::Probe;
 pub use run::{
-    Command, Condition, EvidenceFile, Listing, ProbeResult, Run, Status, Step, StepStatus, Summary, Unreadable,
-    Verdict, Worker,
+    Command, EvidenceFile, Listing, ProbeResult, Run, Status, Step, StepStatus, Summary, Unreadable, Verdict, Worker,
 };
 pub use version::{InvalidVersion, Version};
 

@@ -61,6 +61,11 @@ impl Finding {
         self.outcome == Outcome::Observed && !self.observations.is_empty() && self.failures().next().is_none()
     }
 
+    /// Whether something failed, in the cluster or in the harness.
+    pub fn went_wrong(&self) -> bool {
+        self.failures().next().is_some() || matches!(self.outcome, Outcome::Error { .. })
+    }
+
     pub fn failures(&self) -> impl Iterator<Item = &Observation> {
         self.observations.iter().filter(|seen| seen.error.is_some())
     }
@@ -203,6 +208,17 @@ pub enum Path {
     Exec,
     PolicyAllowed,
     PolicyDenied,
+    Boot,
+    Address,
+    KubeadmConfig,
+    ApiReady,
+    Advertised,
+    Certificate,
+    ApiEndpoint,
+    StoredConfig,
+    OldKubeconfig,
+    Registration,
+    Exit,
     // The rest begin in the node itself, outside any pod.
     NodeToApiServer,
     NodeToApiEndpoint,
@@ -274,6 +290,8 @@ pub enum ErrorKind {
     Image,
     /// A connection that a policy forbids still works.
     NotDenied,
+    /// Something still holds an address that its node has given up.
+    RetiredAddress,
     Io,
 }
 
@@ -302,6 +320,8 @@ pub struct NodeFacts {
     pub ready_at: Option<Timestamp>,
     /// As `key:Effect`.
     pub taints: Vec<String>,
+    /// The keys of those that the probes were told to tolerate.
+    pub tolerated: Vec<String>,
     /// How long ago the kubelet last renewed its lease.
     pub lease_age_ms: Option<u64>,
     /// The address at which Calico has the node.

@@ -1,12 +1,12 @@
 //! A resolved plan, as a run records it. `nodeproof-plan` builds and validates one.
 
-use std::{convert::Infallible, str::FromStr};
+use std::{collections::BTreeMap, convert::Infallible, fmt, str::FromStr, time::Duration};
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use crate::{CauseCode, Version};
+use crate::{CauseCode, Change, PreflightCheck, Probe, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,10 +19,33 @@ pub struct Plan {
     pub engine: EngineChoice,
     pub node_image: ImageChoice,
     pub topology: Topology,
+    /// The control plane's network, and then the workers' if they have their own.
+    #[serde(default)]
+    pub node_ranges: Vec<Ipv4Net>,
     pub pod_range: Ipv4Net,
     pub service_range: Ipv4Net,
+    /// The full names of the configs that were applied to kind's configuration, in order.
+    #[serde(default)]
+    pub configs: Vec<String>,
+    /// Whether workers have to take over the control plane's containerd configuration.
+    #[serde(default)]
+    pub patches_containerd: bool,
     pub pools: Vec<Pool>,
     pub workers: Vec<PlannedWorker>,
+    /// The checks that were asked for beside the usual ones.
+    #[serde(default)]
+    pub preflight: Vec<PreflightCheck>,
+    /// For every pool, in this run alone.
+    #[serde(default)]
+    pub skip_preflight: Vec<PreflightCheck>,
+    /// Empty for all of them.
+    #[serde(default)]
+    pub probes: Vec<Probe>,
+    /// Only those that were set.
+    #[serde(default)]
+    pub deadlines_ms: BTreeMap<Deadline, u64>,
+    #[serde(default)]
+    pub steps: Vec<Change>,
     pub faults: Vec<Fault>,
     /// The causes that `e2e` has to find, no more and no fewer, to exit 0.
     pub expected_causes: Option<Vec<CauseCode>>,
@@ -41,13 +64,90 @@ impl Plan {
     pub fn node_names(&self) -> Vec<String> {
         [vec![self.control_plane()], self.worker_names()].concat()
     }
+
+    /// 0 for the control plane, 1 for `worker`, 2 for `worker2`, and so on.
+    pub fn number(&self, node: &str) -> usize {
+        node.strip_prefix(&format!("{}-worker", self.cluster)).map_or(0, |number| number.parse().unwrap_or(1))
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// Makes each pool's count that of its workers.
+    pub fn recount(&mut self) {
+        for pool in &mut self.pools {
+            pool.count = self.workers.iter().map(|worker| u32::from(worker.pool == pool.name)).sum();
+        }
+    }
+
+    pub fn deadline(&self, name: Deadline) -> Option<Duration> {
+        self.deadlines_ms.get(&name).copied().map(Duration::from_millis)
+    }
+
+    pub fn set_deadline(&mut self, name: Deadline, limit: Duration) {
+        self.deadlines_ms.insert(name, limit.as_millis().try_into().unwrap_or(u64::MAX));
+    }
+}
+
+/// The waits whose length a user can set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum Deadline {
+    Prerequisites,
+    PodStart,
+    PodRefused,
+    Network,
+    Kubelet,
+    Storage,
+    Cleanup,
+    Preflight,
+    Restart,
+    Upgrade,
+    Command,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Pool {
     pub name: String,
     pub count: u32,
+    /// The version at which it grows.
     pub kubernetes: Version,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub taints: Vec<Taint>,
+    #[serde(default)]
+    pub skip_preflight: Vec<PreflightCheck>,
+}
+
+impl Pool {
+    pub fn new(name: &str, count: u32, kubernetes: Version) -> Pool {
+        let name = name.to_owned();
+        Pool { name, count, kubernetes, labels: BTreeMap::new(), taints: Vec::new(), skip_preflight: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: Effect,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}:{}", self.key, if self.value.is_empty() { "" } else { "=" }, self.value, self.effect)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,6 +188,26 @@ pub enum ImageChoice {
     Stock,
     Offline,
     Reference(String),
+}
+
+impl ImageChoice {
+    /// The version that a reference such as `kindest/node:v1.34.3` names.
+    pub fn tagged_version(&self) -> Option<Version> {
+        let ImageChoice::Reference(reference) = self else { return None };
+        let tag = reference.split('@').next()?.rsplit_once(":v")?.1;
+        tag.parse().ok().filter(|version: &Version| version.patch.is_some())
+    }
+}
+
+impl fmt::Display for ImageChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            ImageChoice::Auto => "auto",
+            ImageChoice::Stock => "stock",
+            ImageChoice::Offline => "offline",
+            ImageChoice::Reference(reference) => reference,
+        })
+    }
 }
 
 impl FromStr for ImageChoice {

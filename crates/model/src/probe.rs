@@ -24,11 +24,15 @@ pub enum Probe {
     Storage,
     Kubelet,
     Policy,
+    /// What has to hold of a node that was restarted, before pods are tried on it.
+    Restart,
+    /// The user's own command, run on the proved cluster.
+    Command,
 }
 
 impl Probe {
-    /// Every probe, prerequisites first.
-    pub const ALL: &[Probe] = Probe::VARIANTS;
+    /// Every probe of a round, prerequisites first. The runner itself finds the results of the last two columns.
+    pub const ALL: &[Probe] = Probe::VARIANTS.split_at(Probe::Restart as usize).0;
 
     /// Whether this only waits for something that the cluster reports, and creates nothing.
     pub fn is_prerequisite(self) -> bool {
@@ -39,7 +43,7 @@ impl Probe {
     pub fn needs(self) -> &'static [Probe] {
         use Probe::*;
         match self {
-            NodeReady | DnsReady | StorageClass => &[],
+            NodeReady | DnsReady | StorageClass | Restart | Command => &[],
             CniReady | ProxyReady => &[NodeReady],
             Scheduler => &[NodeReady, CniReady],
             PodNetwork | Kubelet | Policy => &[NodeReady, CniReady, Scheduler],
@@ -70,6 +74,8 @@ impl Probe {
             Probe::Storage => "a pod writes to a claim and reads it back",
             Probe::Kubelet => "logs and exec work through the API server",
             Probe::Policy => "a NetworkPolicy denies one connection while another still passes",
+            Probe::Restart => "the node is back on its address, and nothing holds one that it has given up",
+            Probe::Command => "the command that was given after `--` exits 0",
         }
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use strum::Display;
+use strum::{Display, VariantArray};
 
-use crate::{Cause, Cni, Environment, NodeFacts, Observation, Plan, Probe};
+use crate::{Cause, Cni, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,6 +31,11 @@ pub struct Run {
     pub only: Vec<Probe>,
     pub environment: Environment,
     pub conditions: Vec<Condition>,
+    /// The names of the scenario's steps that were begun. Stage 1 is the first of them, and 0 all that came before.
+    #[serde(default)]
+    pub stages: Vec<String>,
+    #[serde(default)]
+    pub restarts: Vec<Restarted>,
     pub steps: Vec<Step>,
     pub nodes: Vec<NodeFacts>,
     pub workers: Vec<Worker>,
@@ -46,9 +51,31 @@ impl Run {
         self.results.iter().rfind(|result| result.node == node && result.probe == probe)
     }
 
+    /// The results that no later one has replaced.
+    pub fn latest_results(&self) -> impl Iterator<Item = &ProbeResult> {
+        let is_latest =
+            |one: &&ProbeResult| self.result(&one.node, one.probe).is_some_and(|last| std::ptr::eq(last, *one));
+        self.results.iter().filter(is_latest)
+    }
+
+    /// What preflight said of each pool.
+    pub fn preflight(&self) -> impl Iterator<Item = (&str, &Condition)> {
+        let conditions = self.conditions.iter().filter(|condition| condition.is_preflight());
+        conditions.filter_map(|condition| Some((condition.pool.as_deref()?, condition)))
+    }
+
+    /// The conditions that do not hold, but for preflight's.
+    pub fn warnings(&self) -> impl Iterator<Item = &Condition> {
+        self.conditions.iter().filter(|condition| !condition.status && !condition.is_preflight())
+    }
+
     /// The columns of the matrix: the probes that have a result, in their usual order.
     pub fn probes(&self) -> Vec<Probe> {
-        Probe::ALL.iter().copied().filter(|&probe| self.results.iter().any(|result| result.probe == probe)).collect()
+        Probe::VARIANTS
+            .iter()
+            .copied()
+            .filter(|&probe| self.results.iter().any(|result| result.probe == probe))
+            .collect()
     }
 
     /// The rows of the matrix: the workers, then any other node that has a result.
@@ -66,6 +93,17 @@ impl Run {
         self.workers.iter().find(|worker| worker.name == name)
     }
 
+    /// Whether a worker is in quarantine, in words.
+    pub fn standing(&self, worker: &Worker) -> &'static str {
+        let withheld =
+            worker.verdict == Verdict::Blocked && self.results.iter().all(|result| result.node != worker.name);
+        match (worker.released, withheld) {
+            (true, _) => "released",
+            (_, true) => "not created",
+            _ => "quarantined",
+        }
+    }
+
     /// A node's name without its cluster's, as flags take it.
     pub fn short_name<'a>(&self, node: &'a str) -> &'a str {
         node.strip_prefix(&self.cluster).and_then(|rest| rest.strip_prefix('-')).unwrap_or(node)
@@ -73,9 +111,21 @@ impl Run {
 
     pub fn step_title(&self, step: &Step) -> String {
         match &step.node {
-            Some(node) => format!("{}: {}", self.short_name(node), step.name),
-            None => step.name.clone(),
+            Some(node) => self.staged(step.stage, &format!("{}: {}", self.short_name(node), step.name)),
+            None => self.staged(step.stage, &step.name),
         }
+    }
+
+    /// A title, after that of its stage if it is in one.
+    pub fn staged(&self, stage: usize, title: &str) -> String {
+        match stage.checked_sub(1).and_then(|index| self.stages.get(index)) {
+            Some(name) => format!("[{stage} {name}] {title}"),
+            None => title.to_owned(),
+        }
+    }
+
+    fn command_failed(&self) -> bool {
+        self.results.iter().any(|result| result.probe == Probe::Command && result.status == Status::Fail)
     }
 
     pub fn duration_ms(&self) -> Option<u64> {
@@ -86,11 +136,16 @@ impl Run {
     pub fn headline(&self) -> String {
         let passed = self.workers.iter().filter(|worker| worker.verdict == Verdict::Pass).count();
         let total = crate::text::count(self.workers.len(), "worker");
+        let but = match self.preflight().find(|(_, condition)| !condition.status) {
+            Some((pool, _)) => format!("; preflight blocked pool {pool}"),
+            None if self.command_failed() => ", but the command failed".to_owned(),
+            None => String::new(),
+        };
         match self.verdict {
             Verdict::Error => "the harness failed, so this run proves nothing".to_owned(),
             Verdict::Interrupted => "the run did not finish".to_owned(),
-            _ if self.only.is_empty() => format!("{passed} of {total} proved"),
-            _ => format!("{passed} of {total} passed the chosen probes"),
+            _ if self.only.is_empty() => format!("{passed} of {total} proved{but}"),
+            _ => format!("{passed} of {total} passed the chosen probes{but}"),
         }
     }
 
@@ -102,7 +157,9 @@ impl Run {
         match self.verdict {
             Verdict::Error | Verdict::Interrupted => None,
             Verdict::Blocked => Some(false),
-            Verdict::Pass | Verdict::Fail => Some(expected == found),
+            Verdict::Pass | Verdict::Fail => {
+                Some(expected == found && !self.command_failed() && self.preflight().all(|(_, pool)| pool.status))
+            }
         }
     }
 
@@ -145,6 +202,9 @@ pub(crate) fn millis_between(start: Timestamp, end: Timestamp) -> u64 {
 pub enum Command {
     E2e,
     Check,
+    Join,
+    Restart,
+    Upgrade,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -188,12 +248,6 @@ pub struct Worker {
     pub ready_to_proved_ms: Option<u64>,
 }
 
-impl Worker {
-    pub fn quarantine(&self) -> &'static str {
-        if self.released { "released" } else { "quarantined" }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProbeResult {
@@ -202,6 +256,8 @@ pub struct ProbeResult {
     pub status: Status,
     /// The `id` of the step in which it was observed.
     pub step: u32,
+    #[serde(default)]
+    pub stage: usize,
     pub finished_at: Timestamp,
     /// Why the status is what it is, unless it is a plain pass.
     pub reason: Option<String>,
@@ -217,21 +273,12 @@ pub struct EvidenceFile {
     pub file: String,
 }
 
-/// A judgement of the host, the cluster or a pool that is made apart from the probes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub pool: Option<String>,
-    pub status: bool,
-    pub reason: String,
-    pub message: String,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Step {
     pub id: u32,
+    #[serde(default)]
+    pub stage: usize,
     pub name: String,
     pub node: Option<String>,
     pub status: StepStatus,

@@ -1,13 +1,13 @@
 //! Hands each command to the crate that does it, and prints what comes back.
 
-use std::{fs::File, io::Read, net::SocketAddr, path::Path, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context as _;
 use nodeproof_host::Home;
-use nodeproof_model::{Plan, Run};
-use nodeproof_plan::{Flags, MAX_SCENARIO_BYTES, Scenario};
+use nodeproof_model::Run;
+use nodeproof_plan::{Scenario, preflight};
 use nodeproof_runner::{
-    Check, Context, E2e, Error, Keep,
+    Context, Error,
     clusters::{self, Opened},
 };
 use nodeproof_store::Store;
@@ -16,10 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     AGENT, WEB_APP,
-    flags::{self, Cli, Command},
+    flags::{Cli, Command},
     output::{Exit, Format, note},
     progress::Progress,
     report::{self, lists, terminal},
+    requests,
 };
 
 pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
@@ -34,15 +35,46 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
         format.print(&run, |run| terminal::run(run) + &terminal::next_steps(run, store.root()))?;
         Ok(Exit::of(&run))
     };
+    let on_kept = async |request| conclude(nodeproof_runner::on_kept(&context()?, request).await?);
     match cli.command {
         Command::E2e(flags) => {
-            let request = e2e(flags)?;
+            let request = requests::e2e(flags, format)?;
             conclude(nodeproof_runner::e2e(&context()?, request).await?)
         }
-        Command::Check(flags::Check { cluster, nodes, only, faults, probing }) => conclude(
-            nodeproof_runner::check(&context()?, Check { cluster, nodes, only, faults, resolve: probing.resolve })
-                .await?,
-        ),
+        Command::Check(flags) => on_kept(requests::check(flags)).await,
+        Command::Join(flags) => on_kept(requests::join(flags)).await,
+        Command::Restart(flags) => on_kept(requests::restart(flags)).await,
+        Command::Upgrade(flags) => on_kept(requests::upgrade(flags)).await,
+        Command::Plan(flags) => {
+            let (scenario, flags) = requests::planning(&flags)?;
+            let resolved = nodeproof_runner::plan(&Home::locate()?, &scenario, &flags).await?;
+            let (forecast, mut document) = (preflight::forecast(&resolved.plan), json!(resolved));
+            document["preflight"] = json!(forecast);
+            format.print(&document, |_| report::plan::render(&resolved, &forecast))?;
+            Ok(if forecast.iter().all(|pool| pool.condition.status) { Exit::SUCCESS } else { Exit::FAILED })
+        }
+        Command::Schema => {
+            Ok(Format::Json.print(&Scenario::json_schema(), |_| String::new()).map(|()| Exit::SUCCESS)?)
+        }
+        Command::Kubeconfig { cluster } => {
+            inside(&cluster, async |home, opened| {
+                Ok(format.print(&opened.kubeconfig(home).await?, report::yaml).map(|()| 0)?)
+            })
+            .await
+        }
+        Command::Load { cluster, images } => {
+            let home = Home::locate()?;
+            let Some(loaded) = cancel.run_until_cancelled(nodeproof_runner::load(&home, &cluster, &images)).await
+            else {
+                return Ok(Exit::INTERRUPTED);
+            };
+            Ok(format.print(&loaded?, lists::loaded).map(|()| Exit::SUCCESS)?)
+        }
+        Command::Forward { cluster } => {
+            let home = Home::locate()?;
+            let served = cancel.run_until_cancelled(nodeproof_runner::forwarding::serve(&home, &cluster)).await;
+            served.map_or(Ok(Exit::INTERRUPTED), |served| served.map(|()| Exit::SUCCESS))
+        }
         Command::Exec { cluster, node, command } => {
             inside(&cluster, async |_, opened| opened.exec(&node, &command, &cancel).await).await
         }
@@ -64,7 +96,8 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
             Ok(Exit::SUCCESS)
         }
         Command::Doctor(shape) => {
-            let checks = nodeproof_runner::doctor(&Home::locate()?, AGENT, &plan(&shape, None, Vec::new())?).await?;
+            let (scenario, flags) = requests::shape(&shape)?;
+            let checks = nodeproof_runner::doctor(&Home::locate()?, AGENT, &scenario, &flags).await?;
             let fit = checks.iter().all(|check| check.status != nodeproof_doctor::Fitness::Fatal);
             format.print(&json!({ "fit": fit, "checks": checks }), |_| lists::doctor(&checks, fit))?;
             Ok(if fit { Exit::SUCCESS } else { Exit::HARNESS })
@@ -78,44 +111,6 @@ fn unreadable(error: nodeproof_store::Error) -> Error {
         nodeproof_store::Error::Io { .. } => Error::Harness(error.into()),
         _ => Error::Usage(error.to_string()),
     }
-}
-
-fn plan(shape: &flags::Shape, name: Option<String>, faults: Vec<String>) -> Result<Plan, Error> {
-    let scenario = shape.scenario.as_deref().map(scenario).transpose()?.unwrap_or_default();
-    let overrides = Flags {
-        cluster: name.unwrap_or_else(|| format!("np-{:05x}", fastrand::u32(..1 << 20))),
-        workers: shape.workers,
-        kubernetes: shape.kubernetes,
-        cni: shape.parts.cni,
-        engine: shape.parts.engine,
-        node_image: shape.parts.node_image.clone(),
-        no_fallback: shape.parts.no_fallback,
-        faults,
-    };
-    Ok(nodeproof_plan::resolve(scenario, &overrides)?)
-}
-
-fn e2e(flags: flags::E2e) -> Result<E2e, Error> {
-    Ok(E2e {
-        plan: plan(&flags.shape, flags.name, flags.faults)?,
-        calico_manifest: flags.shape.parts.calico_manifest,
-        image_archives: flags.shape.parts.image_archives,
-        resolve: flags.probing.resolve,
-        keep: match (flags.keep, flags.keep_on_failure) {
-            (true, _) => Keep::Always,
-            (_, true) => Keep::OnFailure,
-            _ => Keep::Never,
-        },
-    })
-}
-
-fn scenario(path: &Path) -> Result<Scenario, Error> {
-    let refuse = |why: String| Error::Usage(format!("{}: {why}", path.display()));
-    // One byte past the limit is enough for the parser to refuse it.
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_SCENARIO_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| refuse(error.to_string()))?;
-    Scenario::parse(&bytes).map_err(|invalid| refuse(invalid.0))
 }
 
 async fn inside(cluster: &str, work: impl AsyncFnOnce(&Home, &Opened) -> Result<u8, Error>) -> Result<Exit, Error> {

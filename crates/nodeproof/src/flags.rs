@@ -1,10 +1,10 @@
 //! The command line.
 
-use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
-use nodeproof_model::{CniChoice, EngineChoice, ImageChoice, Probe, Version};
-use nodeproof_plan::one_of;
+use nodeproof_model::{CniChoice, Deadline, EngineChoice, ImageChoice, PreflightCheck, Probe, Version};
+use nodeproof_plan::{Skip, Spelled};
 
 use crate::output::Format;
 
@@ -37,6 +37,35 @@ pub enum Command {
     E2e(E2e),
     /// Prove the workers of a kept cluster again
     Check(Check),
+    /// Print the resolved plan and where each value came from; create and reserve nothing
+    Plan(Planning),
+    /// Print the JSON Schema of scenario files
+    Schema,
+    /// Add workers to a kept cluster, and prove them
+    Join(Join),
+    /// Stop and start nodes of a kept cluster, then prove the workers again
+    Restart(Restart),
+    /// Upgrade the control plane of a kept cluster, then prove the workers again
+    Upgrade(Upgrade),
+    /// Print a kubeconfig for a kept cluster
+    Kubeconfig {
+        #[arg(long, value_name = "NAME")]
+        cluster: String,
+    },
+    /// Give a kept cluster's nodes local images, now and when they join
+    Load {
+        #[arg(long, value_name = "NAME")]
+        cluster: String,
+        /// An image in Docker, or a file from `docker save`
+        #[arg(required = true, value_name = "IMAGE")]
+        images: Vec<String>,
+    },
+    /// What `kubeconfig` leaves running where the API's port is not on this machine
+    #[command(hide = true)]
+    Forward {
+        #[arg(long)]
+        cluster: String,
+    },
     /// Run a command inside a node of a kept cluster
     Exec {
         #[arg(long, value_name = "NAME")]
@@ -97,13 +126,34 @@ pub struct Shape {
 }
 
 #[derive(Args)]
-pub struct E2e {
+pub struct Planning {
     /// The cluster's name [default: a new random one]
     #[arg(long)]
     pub name: Option<String>,
     /// Break the cluster on purpose, as mtu-black-hole@worker2; docs/causes.md has the codes
     #[arg(long = "fault", value_name = "CODE[@NODE]")]
     pub faults: Vec<String>,
+    /// The longest that a wait may take, as network=30s
+    #[arg(long = "deadline", value_name = "NAME=TIME", value_delimiter = ',', value_parser = nodeproof_plan::deadline)]
+    pub deadlines: Vec<(Deadline, Duration)>,
+    #[command(flatten)]
+    pub preflight: Preflight,
+    #[command(flatten)]
+    pub shape: Shape,
+}
+
+#[derive(Args)]
+pub struct Preflight {
+    /// Make this check too before a worker is created: ControlPlaneVersionSkew
+    #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = PreflightCheck::read)]
+    pub preflight: Vec<PreflightCheck>,
+    /// Skip these preflight checks, or All
+    #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = Skip::read)]
+    pub skip_preflight: Vec<Skip>,
+}
+
+#[derive(Args)]
+pub struct E2e {
     /// Leave the cluster running
     #[arg(long, conflicts_with = "keep_on_failure")]
     pub keep: bool,
@@ -113,17 +163,20 @@ pub struct E2e {
     #[command(flatten)]
     pub probing: Probing,
     #[command(flatten)]
-    pub shape: Shape,
+    pub planning: Planning,
+    /// Your own test, run on the proved cluster with KUBECONFIG set
+    #[arg(last = true, value_name = "CMD", help_heading = None)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "What the cluster is made of")]
 pub struct Parts {
     /// auto, calico or routed [default: auto]
-    #[arg(long, value_parser = |text: &str| one_of::<CniChoice>("cni", text))]
+    #[arg(long, value_parser = CniChoice::read)]
     pub cni: Option<CniChoice>,
     /// auto, host or private
-    #[arg(long, default_value = "auto", value_parser = |text: &str| one_of::<EngineChoice>("engine", text))]
+    #[arg(long, default_value = "auto", value_parser = EngineChoice::read)]
     pub engine: EngineChoice,
     /// auto, offline, or the reference of a kind node image
     #[arg(long, default_value = "auto", value_name = "IMAGE")]
@@ -140,20 +193,76 @@ pub struct Parts {
 }
 
 #[derive(Args)]
-pub struct Check {
+pub struct Kept {
     #[arg(long, value_name = "NAME")]
     pub cluster: String,
+    /// The longest that a wait may take, as network=30s
+    #[arg(long = "deadline", value_name = "NAME=TIME", value_delimiter = ',', value_parser = nodeproof_plan::deadline)]
+    pub deadlines: Vec<(Deadline, Duration)>,
+    #[command(flatten)]
+    pub probing: Probing,
+}
+
+#[derive(Args)]
+pub struct Join {
+    #[command(flatten)]
+    pub kept: Kept,
+    /// How many workers to add
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub workers: u32,
+    /// [default: the named pool's, or else the control plane's]
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes: Option<Version>,
+    /// The pool whose labels and taints they get [default: the first of their version]
+    #[arg(long, value_name = "NAME")]
+    pub pool: Option<String>,
+    /// auto, offline, or the reference of a kind node image [default: as the cluster was made]
+    #[arg(long, value_name = "IMAGE")]
+    pub node_image: Option<ImageChoice>,
+    #[command(flatten)]
+    pub preflight: Preflight,
+}
+
+#[derive(Args)]
+pub struct Restart {
+    #[command(flatten)]
+    pub kept: Kept,
+    /// Restart only this node [default: all]
+    #[arg(long = "node", value_name = "NODE", value_delimiter = ',')]
+    pub nodes: Vec<String>,
+    /// Give each node an address that none had
+    #[arg(long)]
+    pub rotate_ip: bool,
+    /// Give two workers each other's address
+    #[arg(long)]
+    pub swap_ips: bool,
+}
+
+#[derive(Args)]
+pub struct Upgrade {
+    #[command(flatten)]
+    pub kept: Kept,
+    /// A later patch, or the next minor
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes: Version,
+    /// auto, offline, or the reference of a kind node image [default: as the cluster was made]
+    #[arg(long, value_name = "IMAGE")]
+    pub node_image: Option<ImageChoice>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub kept: Kept,
     /// Prove only this worker
     #[arg(long = "node", value_name = "NODE", value_delimiter = ',')]
     pub nodes: Vec<String>,
     /// Run only this probe and those that it needs, and release no worker
-    #[arg(long, value_name = "PROBE", value_delimiter = ',', value_parser = |text: &str| one_of::<Probe>("probe", text))]
+    #[arg(long, value_name = "PROBE", value_delimiter = ',', value_parser = Probe::read)]
     pub only: Vec<Probe>,
     /// Break the cluster on purpose for this run, and mend it afterwards
     #[arg(long = "fault", value_name = "CODE[@NODE]")]
     pub faults: Vec<String>,
-    #[command(flatten)]
-    pub probing: Probing,
 }
 
 #[derive(Args)]

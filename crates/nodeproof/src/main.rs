@@ -5,6 +5,7 @@ mod flags;
 mod output;
 mod progress;
 mod report;
+mod requests;
 
 use std::process::ExitCode;
 

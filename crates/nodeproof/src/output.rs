@@ -17,7 +17,7 @@ pub struct Exit(pub u8);
 
 impl Exit {
     pub const SUCCESS: Exit = Exit(0);
-    const FAILED: Exit = Exit(1);
+    pub const FAILED: Exit = Exit(1);
     const USAGE: Exit = Exit(2);
     pub const HARNESS: Exit = Exit(3);
     pub const INTERRUPTED: Exit = Exit(130);

@@ -57,11 +57,12 @@ impl Progress {
                 say(style(format!("  because {}", one_line(&fallback.reason))).for_stderr().dim().to_string());
             }
             EventKind::StepStarted { step, .. } => match (find(step), &self.live) {
-                (Some(step), Some(live)) => {
+                // A spinner would be drawn over what the user's command prints.
+                (Some(step), Some(live)) if step.name != nodeproof_runner::COMMAND_STEP => {
                     bars.steps
                         .insert(step.id, bar(live, "{spinner:.cyan} {wide_msg} {elapsed:.dim}", run.step_title(step)));
                 }
-                (Some(step), None) => say(format!("start  {}", run.step_title(step))),
+                (Some(step), _) => say(format!("start  {}", run.step_title(step))),
                 (None, _) => {}
             },
             EventKind::StepEnded { step, .. } => {
@@ -73,6 +74,7 @@ impl Progress {
                 Some(_) => {}
                 None => say(format!("{:6} {}: {}", outcome(finding).1, run.short_name(&finding.node), finding.probe)),
             },
+            EventKind::Stage { name, .. } => say(format!("Step {} of the scenario: {name}", run.stages.len())),
             EventKind::Judged { .. } => bars.workers.drain().for_each(|(_, (bar, _))| bar.finish_and_clear()),
             EventKind::Finished { .. } => {
                 bars.steps.drain().for_each(|(_, bar)| bar.finish_and_clear());
@@ -99,7 +101,10 @@ impl Bars {
         let fresh = || (bar(live, "    {wide_msg}", String::new()), String::new());
         let (bar, marks) = self.workers.entry(finding.node.clone()).or_insert_with(fresh);
         *marks += &outcome(finding).0.for_stderr().to_string();
-        let is_due = |probe: &&Probe| probe.is_chosen_by(&run.only) && run.result(&finding.node, **probe).is_none();
+        let is_due = |probe: &&Probe| {
+            probe.is_chosen_by(&run.only)
+                && run.result(&finding.node, **probe).is_none_or(|result| result.stage < run.stages.len())
+        };
         let due: Vec<String> = Probe::ALL.iter().filter(is_due).map(Probe::to_string).collect();
         let waiting = style(format!("{} {}", "·".repeat(due.len()), due.join(", "))).for_stderr().dim();
         bar.set_message(format!("{:9} {marks}{waiting}", run.short_name(&finding.node)));

@@ -4,6 +4,7 @@ mod junit;
 mod layout;
 pub mod lists;
 mod markdown;
+pub mod plan;
 pub mod terminal;
 
 use nodeproof_model::Run;
@@ -11,4 +12,9 @@ use nodeproof_model::Run;
 /// The files that go beside `run.json`.
 pub fn files(run: &Run) -> anyhow::Result<Vec<(&'static str, String)>> {
     Ok(vec![("junit.xml", junit::render(run)?), ("summary.md", markdown::render(run))])
+}
+
+/// JSON is YAML too, so that is what is left should the value not be written as blocks.
+pub fn yaml(value: &serde_json::Value) -> String {
+    serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string())
 }

@@ -53,4 +53,23 @@ RULES
 fi
 echo 1 >/proc/sys/net/ipv4/ip_forward
 
+# kind's contract for a node that comes back on another address: the files that hold the node's own
+# address follow it, and the API server's certificate is made anew from /kind/kubeadm.conf.
+address=$(getent ahostsv4 "$(cat /etc/hostname)" | awk '{ print $1; exit }')
+previous=$(cat /kind/old-ipv4 2>/dev/null || true)
+printf %s "$address" >/kind/old-ipv4
+if [ -n "$previous" ] && [ "$previous" != "$address" ]; then
+    echo "The node has moved from $previous to $address."
+    cd /etc/kubernetes
+    for file in manifests/*.yaml controller-manager.conf scheduler.conf kubelet.conf \
+        /kind/kubeadm.conf /var/lib/kubelet/kubeadm-flags.env; do
+        [ ! -f "$file" ] || sed -i "s/\b$(echo "$previous" | sed 's/\./\\./g')\b/$address/g" "$file"
+    done
+    if [ -f pki/apiserver.crt ]; then
+        rm pki/apiserver.crt pki/apiserver.key
+        kubeadm init phase certs apiserver --config /kind/kubeadm.conf
+    fi
+    cd /
+fi
+
 exec "$@"

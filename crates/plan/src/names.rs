@@ -1,4 +1,4 @@
-//! The rules for the names of clusters, pools and nodes.
+//! The rules for the names of scenarios, clusters, pools, configs, images and nodes.
 
 use nodeproof_model::Plan;
 
@@ -20,6 +20,30 @@ pub(crate) fn label(what: &str, name: &str) -> Result<String, Invalid> {
     Err(Invalid(format!(
         "{name:?} cannot name a {what}: use up to {MAX_NAME} lower-case letters, digits and inner hyphens"
     )))
+}
+
+pub(crate) fn scenario(name: &str) -> Result<(), Invalid> {
+    if name.is_empty() || name.chars().count() > 100 || name.chars().any(char::is_control) {
+        return Err(Invalid("a scenario's name is one line of 1 to 100 characters".into()));
+    }
+    Ok(())
+}
+
+pub(crate) fn config(name: &str) -> Result<&str, Invalid> {
+    if (1..=63).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    {
+        return Ok(name);
+    }
+    Err(Invalid(format!("{name:?} cannot name a config: use up to 63 letters, digits, hyphens and underscores")))
+}
+
+/// Checks an image's reference, so that no command takes it for a flag.
+pub fn image(reference: &str) -> Result<(), Invalid> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+    if reference.starts_with(|c: char| c.is_ascii_alphanumeric()) && reference.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(Invalid(format!("{reference:?} is not an image reference")))
 }
 
 /// The full name of a node that was given in full or as, say, `worker2`.

@@ -1,22 +1,25 @@
-//! Lays flags over a scenario, and the scenario over the defaults.
+//! Lays flags over a scenario, and the scenario over the defaults, noting where each value came from.
 
-use std::net::Ipv4Addr;
+use std::{fmt::Display, time::Duration};
 
-use ipnet::Ipv4Net;
-use nodeproof_model::{CniChoice, EngineChoice, Exposure, ImageChoice, Plan, PlannedWorker, Pool, Topology, Version};
+use nodeproof_model::{
+    CniChoice, Deadline, EngineChoice, ImageChoice, Plan, Pool, PreflightCheck, Topology, Version, text::duration,
+};
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::{Invalid, Scenario, faults, names, scenario};
-
-/// The most workers that one cluster may have.
-pub const MAX_WORKERS: u32 = 100;
+use crate::{
+    Invalid, Origin, Scenario, Skip, Spelled, changes,
+    compose::{Composed, Composer},
+    faults, kind, names, pools,
+    ranges::{Occupied, Purpose},
+    scenario::{self, Words},
+};
 
 const DEFAULT_VERSION: Version = Version { minor: 34, patch: None };
 /// Workers join with kubeadm's `v1beta4` configuration, which begins here.
 const OLDEST_MINOR: u16 = 31;
-const DEFAULT_WORKERS: u32 = 2;
-const DEFAULT_POOL: &str = "general";
-const POD_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
-const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);
+const IMAGE: &str = "/nodes/0/image";
 
 /// What the command line says about the cluster.
 #[derive(Clone, Debug, Default)]
@@ -30,210 +33,241 @@ pub struct Flags {
     pub no_fallback: bool,
     /// As `CODE` or `CODE@NODE`.
     pub faults: Vec<String>,
+    pub preflight: Vec<PreflightCheck>,
+    pub skip_preflight: Vec<Skip>,
+    pub deadlines: Vec<(Deadline, Duration)>,
 }
 
-pub fn resolve(scenario: Scenario, flags: &Flags) -> Result<Plan, Invalid> {
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resolved {
+    pub plan: Plan,
+    pub settings: Vec<Setting>,
+    /// What kind is given, but for the node image. It is no part of the plan, because it may hold credentials.
+    pub kind_config: Value,
+}
+
+/// One value of a plan, for people, and where it came from.
+#[derive(Debug, Serialize)]
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+    pub origin: Origin,
+}
+
+#[derive(Default)]
+struct Notes(Vec<Setting>);
+
+impl Notes {
+    fn add(&mut self, name: impl Display, value: impl Display, origin: Origin) {
+        self.0.push(Setting { name: name.to_string(), value: value.to_string(), origin });
+    }
+
+    /// Notes and gives what was said, or else the default.
+    fn take<T: Display>(&mut self, name: &str, said: Option<(T, Origin)>, default: T) -> (T, Origin) {
+        let (value, origin) = said.unwrap_or((default, Origin::default()));
+        self.add(name, &value, origin.clone());
+        (value, origin)
+    }
+
+    /// Notes and gives the flag's list, or else the written one.
+    fn list<T: Display + Clone>(
+        &mut self,
+        name: &str,
+        flagged: Option<(Vec<T>, Origin)>,
+        written: &Words<T>,
+        scenario: &Scenario,
+    ) -> Vec<T> {
+        let written = written.0.first().map(|first| (written.values(), scenario.at(first.line)));
+        let Some((values, origin)) = flagged.filter(|(values, _)| !values.is_empty()).or(written) else {
+            return Vec::new();
+        };
+        self.add(name, values.iter().map(T::to_string).collect::<Vec<_>>().join(", "), origin);
+        values
+    }
+}
+
+fn flag<T>(name: &str, value: Option<T>) -> Option<(T, Origin)> {
+    value.map(|value| (value, Origin(name.to_owned())))
+}
+
+pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Result<Resolved, Invalid> {
+    let (keys, mut notes) = (&scenario.keys, Notes::default());
     let cluster = names::cluster_name(&flags.cluster)?;
-    let kubernetes = supported(flags.kubernetes.or(scenario.kubernetes).unwrap_or(DEFAULT_VERSION))?;
-    let pools = pools(scenario.pools, flags.workers, kubernetes)?;
+    let (name, origin) = notes.take("scenario", scenario.said(&keys.name), "default".to_owned());
+    names::scenario(&name).map_err(|why| origin.refuse(why))?;
+    let topology = topology(scenario, &mut notes)?;
+
+    let (generated, base_workers) = kind::generate(scenario)?;
+    let Composed { document, applied, ranges } =
+        Composer { scenario, cluster: &cluster, topology, occupied }.compose(&generated)?;
+    let configured = document.value.pointer(IMAGE).and_then(Value::as_str);
+    let configured = configured.map(|image| (ImageChoice::Reference(image.to_owned()), document.origin(IMAGE)));
+    let image = flag("--node-image", Some(flags.node_image.clone()).filter(|image| *image != ImageChoice::Auto));
+    let (node_image, image_origin) = notes.take("node image", image.or(configured), ImageChoice::Auto);
+
+    let tagged = node_image.tagged_version().map(|version| (version, image_origin.clone()));
+    let version = flag("--kubernetes", flags.kubernetes).or(scenario.said(&keys.kubernetes)).or(tagged);
+    let (kubernetes, origin) = notes.take("kubernetes", version, DEFAULT_VERSION);
+    supported(kubernetes).map_err(|why| origin.refuse(why))?;
+    let pools = pools::resolve(scenario, base_workers, flags.workers, kubernetes)?;
+    let engine = flag("--engine", Some(flags.engine).filter(|engine| *engine != EngineChoice::Auto));
+    let range = |purpose| ranges.get(&purpose).copied();
+    let skips = flag("--skip-preflight", Some(flags.skip_preflight.clone()));
+
     let mut plan = Plan {
-        scenario: scenario.name.map_or_else(|| "default".to_owned(), |name| name.0),
-        workers: workers(&cluster, &pools),
+        scenario: name,
         cluster,
         kubernetes,
-        cni: flags.cni.or(scenario.cni.map(|cni| cni.0)).unwrap_or_default(),
-        engine: flags.engine,
-        node_image: flags.node_image.clone(),
-        topology: topology(scenario.topology.map(|kind| kind.0), scenario.exposure.map(|exposure| exposure.0))?,
-        pod_range: POD_RANGE,
-        service_range: SERVICE_RANGE,
-        pools,
+        cni: notes.take("cni", flag("--cni", flags.cni).or(scenario.said(&keys.cni)), CniChoice::Auto).0,
+        engine: notes.take("engine", engine, EngineChoice::Auto).0,
+        node_image,
+        topology,
+        node_ranges: [Purpose::Nodes, Purpose::Workers].into_iter().filter_map(range).collect(),
+        pod_range: range(Purpose::Pods).unwrap_or_default(),
+        service_range: range(Purpose::Services).unwrap_or_default(),
+        configs: applied,
+        patches_containerd: kind::patches_containerd(&document.value),
+        pools: pools.iter().map(|(pool, _)| pool.clone()).collect(),
+        workers: Vec::new(),
+        preflight: notes.list(
+            "preflight",
+            flag("--preflight", Some(flags.preflight.clone())),
+            &keys.preflight,
+            scenario,
+        ),
+        skip_preflight: Skip::expand(&notes.list("skip preflight", skips, &Words::default(), scenario)),
+        probes: notes.list("probes", None, &keys.probes, scenario),
+        deadlines_ms: Default::default(),
+        steps: Vec::new(),
         faults: Vec::new(),
-        expected_causes: scenario.expect.map(|expect| expect.causes.into_iter().map(|code| code.0).collect()),
+        expected_causes: keys.expect.as_ref().map(|expect| expect.causes.iter().map(|code| code.value).collect()),
     };
-    check_image(&plan)?;
-    if flags.no_fallback {
-        take_first_choices(&mut plan);
+    for (pool, origin) in pools {
+        pools::add(&mut plan, &pool.name, pool.count, pool.kubernetes);
+        notes.add(format!("pool {}", pool.name), describe(&pool), origin);
     }
-    plan.faults = match scenario.faults.filter(|_| flags.faults.is_empty()) {
-        Some(written) => faults::place(&plan, written.iter().map(|fault| (fault.code.0, fault.node.as_deref())))?,
-        None => faults::parse(&plan, &flags.faults)?,
-    };
-    if let Some(fault) = plan.faults.iter().find(|fault| fault.code.needs_calico()) {
-        if plan.cni == CniChoice::Routed {
-            return Err(faults::needs_calico(fault));
+    for (purpose, range) in &ranges {
+        notes.add(purpose, range, document.origin(purpose.pointer()));
+    }
+    changes::check_room(&plan).map_err(|(purpose, why)| document.refuse(purpose.pointer(), why))?;
+    for (pointer, origin) in &document.writes {
+        if ranges.keys().all(|purpose| purpose.pointer() != pointer) {
+            notes.add(
+                format!("kind {pointer}"),
+                document.value.pointer(pointer).unwrap_or(&Value::Null),
+                origin.clone(),
+            );
         }
-        plan.cni = CniChoice::Calico;
     }
-    Ok(plan)
+    deadlines(&mut plan, scenario, flags, &mut notes)?;
+    if flags.no_fallback {
+        take_first_choices(&mut plan, &mut notes);
+    }
+    let last = steps_and_faults(&mut plan, scenario, flags, &mut notes)?;
+    check_image(&plan, &last).map_err(|why| image_origin.refuse(why))?;
+
+    let mut kind_config = document.value;
+    if let Some(networking) = kind_config["networking"].as_object_mut() {
+        networking.retain(|key, _| !["nodeSubnet", "workerSubnet"].contains(&key.as_str()));
+    }
+    Ok(Resolved { plan, settings: notes.0, kind_config })
 }
 
-fn supported(version: Version) -> Result<Version, Invalid> {
+pub(crate) fn supported(version: Version) -> Result<Version, Invalid> {
     if version.minor < OLDEST_MINOR {
         return Err(Invalid(format!("Kubernetes {version} is too old; the oldest supported is 1.{OLDEST_MINOR}")));
     }
     Ok(version)
 }
 
-fn pools(written: Option<Vec<scenario::Pool>>, count: Option<u32>, version: Version) -> Result<Vec<Pool>, Invalid> {
-    let default = scenario::Pool { name: None, count: Some(DEFAULT_WORKERS), kubernetes: None };
-    let written = written.unwrap_or_else(|| vec![default]);
-    if count.is_some() && written.len() > 1 {
-        return Err(Invalid("--workers is ambiguous with several pools; set each pool's count in the scenario".into()));
-    }
-    let mut pools: Vec<Pool> = Vec::new();
-    for pool in written {
-        let name = pool.name.map_or_else(|| DEFAULT_POOL.to_owned(), |name| name.0);
-        if pools.iter().any(|earlier| earlier.name == name) {
-            return Err(Invalid(format!("two pools are named {name:?}; give each a name of its own")));
+fn describe(pool: &Pool) -> String {
+    let mut parts =
+        vec![format!("{} of {}", nodeproof_model::text::count(pool.count as usize, "worker"), pool.kubernetes)];
+    parts.extend(pool.labels.iter().map(|(key, value)| format!("label {key}={value}")));
+    parts.extend(pool.taints.iter().map(|taint| format!("taint {taint}")));
+    parts.extend(pool.skip_preflight.iter().map(|check| format!("skips {check}")));
+    parts.join(", ")
+}
+
+fn topology(scenario: &Scenario, notes: &mut Notes) -> Result<Topology, Invalid> {
+    let kind = notes.take("topology", scenario.said(&scenario.keys.topology), scenario::Topology::Flat).0;
+    match (kind, scenario.said(&scenario.keys.exposure)) {
+        (scenario::Topology::Split, said) => {
+            Ok(Topology::Split { exposure: notes.take("exposure", said, Default::default()).0 })
         }
-        let kubernetes = supported(pool.kubernetes.unwrap_or(version))?;
-        pools.push(Pool { name, count: count.or(pool.count).unwrap_or(1), kubernetes });
-    }
-    match pools.iter().map(|pool| u64::from(pool.count)).sum::<u64>() {
-        0 => Err(Invalid("there is nothing to prove: a cluster needs at least one worker".into())),
-        total if total > MAX_WORKERS.into() => {
-            Err(Invalid(format!("{total} workers are too many; the limit is {MAX_WORKERS}")))
-        }
-        _ => Ok(pools),
+        (_, None) => Ok(Topology::Flat),
+        (_, Some((_, origin))) => Err(origin.refuse("exposure applies only to `topology: split`")),
     }
 }
 
-/// Names workers as kind does: `worker`, `worker2` and so on, across all pools.
-fn workers(cluster: &str, pools: &[Pool]) -> Vec<PlannedWorker> {
-    let places = pools.iter().flat_map(|pool| (0..pool.count).map(move |position| (pool, position)));
-    let worker = |((pool, position), number): ((&Pool, u32), u32)| PlannedWorker {
-        name: if number == 1 { format!("{cluster}-worker") } else { format!("{cluster}-worker{number}") },
-        pool: pool.name.clone(),
-        position,
-        kubernetes: pool.kubernetes,
-    };
-    places.zip(1..).map(worker).collect()
+fn deadlines(plan: &mut Plan, scenario: &Scenario, flags: &Flags, notes: &mut Notes) -> Result<(), Invalid> {
+    let mut said = std::collections::BTreeMap::new();
+    for (name, limit) in &scenario.keys.deadlines {
+        let origin = scenario.at(limit.line);
+        said.insert(Deadline::read(name).map_err(|why| origin.refuse(why))?, (limit.value, origin));
+    }
+    said.extend(flags.deadlines.iter().map(|(name, limit)| (*name, (*limit, Origin("--deadline".to_owned())))));
+    for (name, (limit, origin)) in said {
+        plan.set_deadline(name, limit);
+        notes.add(format!("deadline {name}"), duration(plan.deadlines_ms[&name]), origin);
+    }
+    Ok(())
 }
 
-fn check_image(plan: &Plan) -> Result<(), Invalid> {
-    let ImageChoice::Reference(reference) = &plan.node_image else { return Ok(()) };
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
-    if !reference.starts_with(|c: char| c.is_ascii_alphanumeric()) || !reference.chars().all(allowed) {
-        return Err(Invalid(format!("--node-image takes auto, offline or an image reference, not {reference:?}")));
+/// Gives the cluster as the steps leave it.
+fn steps_and_faults(plan: &mut Plan, scenario: &Scenario, flags: &Flags, notes: &mut Notes) -> Result<Plan, Invalid> {
+    let (cni, last);
+    (cni, (plan.steps, last)) = (plan.cni, changes::rehearse(scenario, plan)?);
+    let origins = faults::add(plan, &last, scenario, &flags.faults)?;
+    let for_a_fault = || Origin("a fault needs it".to_owned());
+    if plan.cni != cni {
+        amend(notes, "cni", plan.cni, for_a_fault());
     }
-    match plan.pools.iter().find(|pool| pool.kubernetes != plan.kubernetes) {
-        Some(pool) => Err(Invalid(format!(
-            "--node-image names one image for every node, but pool {} asks for Kubernetes {} and the control plane for {}",
-            pool.name, pool.kubernetes, plan.kubernetes
-        ))),
-        None => Ok(()),
+    for (index, step) in plan.steps.iter().enumerate() {
+        let origin = scenario.keys.steps.get(index).map_or_else(for_a_fault, |written| scenario.at(written.line));
+        notes.add(format!("step {}", index + 1), step, origin);
+    }
+    for (fault, origin) in plan.faults.iter().zip(origins) {
+        notes.add("fault", format!("{} on {}", fault.code, fault.node), origin);
+    }
+    for code in scenario.keys.expect.iter().flat_map(|expect| &expect.causes) {
+        notes.add("expected cause", code.value, scenario.at(code.line));
+    }
+    Ok(last)
+}
+
+fn amend(notes: &mut Notes, name: &str, value: impl Display, origin: Origin) {
+    if let Some(setting) = notes.0.iter_mut().find(|setting| setting.name == name) {
+        (setting.value, setting.origin) = (value.to_string(), origin);
     }
 }
 
-fn take_first_choices(plan: &mut Plan) {
+fn take_first_choices(plan: &mut Plan, notes: &mut Notes) {
+    let mut note = |name, value: &dyn Display| amend(notes, name, value, Origin("--no-fallback".to_owned()));
     if plan.cni == CniChoice::Auto {
         plan.cni = CniChoice::Calico;
+        note("cni", &plan.cni);
     }
     if plan.engine == EngineChoice::Auto {
         plan.engine = EngineChoice::Host;
+        note("engine", &plan.engine);
     }
     if plan.node_image == ImageChoice::Auto {
         plan.node_image = ImageChoice::Stock;
+        note("node image", &plan.node_image);
     }
 }
 
-fn topology(kind: Option<scenario::Topology>, exposure: Option<Exposure>) -> Result<Topology, Invalid> {
-    match (kind, exposure) {
-        (Some(scenario::Topology::Split), _) => Ok(Topology::Split { exposure: exposure.unwrap_or_default() }),
-        (_, None) => Ok(Topology::Flat),
-        (_, Some(_)) => Err(Invalid("exposure applies only to `topology: split`".into())),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn plan(yaml: &str, change: impl FnOnce(&mut Flags)) -> Result<Plan, Invalid> {
-        let mut flags = Flags { cluster: "c".into(), ..Flags::default() };
-        change(&mut flags);
-        resolve(if yaml.is_empty() { Scenario::default() } else { Scenario::parse(yaml.as_bytes())? }, &flags)
-    }
-
-    #[test]
-    fn the_default_is_two_workers() {
-        let plan = plan("", |_| {}).unwrap();
-        assert_eq!(plan.node_names(), ["c-control-plane", "c-worker", "c-worker2"]);
-        assert_eq!((plan.scenario.as_str(), plan.cni), ("default", CniChoice::Auto));
-    }
-
-    #[test]
-    fn workers_are_numbered_across_pools_and_placed_within_them() {
-        let plan = plan("pools: [{name: a, count: 2}, {name: b, kubernetes: 1.33}]", |_| {}).unwrap();
-        let seen: Vec<_> = plan.workers.iter().map(|w| (&*w.name, &*w.pool, w.position, w.kubernetes.minor)).collect();
-        assert_eq!(seen, [("c-worker", "a", 0, 34), ("c-worker2", "a", 1, 34), ("c-worker3", "b", 0, 33)]);
-    }
-
-    #[test]
-    fn flags_override_the_file() {
-        let plan = plan("kubernetes: 1.32\ncni: calico\npools: [{name: a, count: 5}]", |flags| {
-            (flags.workers, flags.cni) = (Some(1), Some(CniChoice::Routed));
-            flags.kubernetes = "1.33".parse().ok();
-        });
-        let plan = plan.unwrap();
-        assert_eq!((plan.workers.len(), plan.cni, plan.workers[0].kubernetes.minor), (1, CniChoice::Routed, 33));
-    }
-
-    #[test]
-    fn no_fallback_changes_only_what_is_auto() {
-        let strict = plan("", |flags| flags.no_fallback = true).unwrap();
-        assert_eq!((strict.cni, strict.engine), (CniChoice::Calico, EngineChoice::Host));
-        assert_eq!(strict.node_image, ImageChoice::Stock);
-        assert_eq!(plan("cni: routed", |flags| flags.no_fallback = true).unwrap().cni, CniChoice::Routed);
-    }
-
-    #[test]
-    fn a_fault_goes_on_the_first_worker_unless_one_is_named() {
-        let texts = ["api-blocked-for-pods", "api-blocked-for-pods@worker2", "api-blocked-for-pods@c-worker2"];
-        let plan = plan("", |flags| flags.faults = texts.map(String::from).into()).unwrap();
-        assert_eq!(plan.faults.iter().map(|fault| &*fault.node).collect::<Vec<_>>(), ["c-worker", "c-worker2"]);
-    }
-
-    #[test]
-    fn a_scenario_s_faults_give_way_to_flags_and_may_demand_calico() {
-        let yaml = "faults: [{code: dns-down}, {code: cni-agent-stalled, node: worker2}]\nexpect: {causes: [dns-down]}";
-        let written = plan(yaml, |_| {}).unwrap();
-        let placed: Vec<_> = written.faults.iter().map(|fault| format!("{}@{}", fault.code, fault.node)).collect();
-        assert_eq!(placed, ["dns-down@c-control-plane", "cni-agent-stalled@c-worker2"]);
-        assert_eq!((written.cni, written.expected_causes.unwrap().len()), (CniChoice::Calico, 1));
-
-        let overridden = plan(yaml, |flags| flags.faults = vec!["mtu-black-hole".into()]).unwrap();
-        assert_eq!((overridden.faults.len(), overridden.cni), (1, CniChoice::Auto));
-    }
-
-    #[test]
-    fn a_split_is_fully_exposed_unless_it_says_otherwise() {
-        assert_eq!(plan("topology: split", |_| {}).unwrap().topology, Topology::Split { exposure: Exposure::Full });
-    }
-
-    #[test]
-    fn refusals_name_their_cause() {
-        let fault = |text: &str| plan("", |flags| flags.faults = vec![text.into()]);
-        for (outcome, wanted) in [
-            (plan("", |flags| flags.workers = Some(0)), "at least one worker"),
-            (plan("pools: []", |_| {}), "at least one worker"),
-            (plan("pools: [{name: a, count: 4294967295}, {name: b}]", |_| {}), "too many"),
-            (plan("pools: [{name: a}, {name: b}]", |flags| flags.workers = Some(1)), "ambiguous"),
-            (plan("pools: [{name: a}, {name: a}]", |_| {}), "two pools"),
-            (plan("kubernetes: 1.30", |_| {}), "1.30 is too old"),
-            (plan("", |flags| flags.cluster = "../x".into()), "cannot name a cluster"),
-            (plan("", |flags| flags.node_image = ImageChoice::Reference("--rm".into())), "image reference"),
-            (plan("exposure: full", |_| {}), "only to `topology: split`"),
-            (plan("cni: routed\nfaults: [{code: policy-not-enforced}]", |_| {}), "takes Calico"),
-            (fault("unknown"), "cannot be caused"),
-            (fault("dns-down@worker"), "whole cluster"),
-            (fault("gremlins"), "unknown fault"),
-            (fault("api-blocked-for-pods@worker3"), "no node \"worker3\""),
-            (fault("api-blocked-for-pods@control-plane"), "not a worker"),
-        ] {
-            let error = outcome.unwrap_err().0;
-            assert!(error.contains(wanted), "{error}");
-        }
+fn check_image(plan: &Plan, last: &Plan) -> Result<(), Invalid> {
+    let ImageChoice::Reference(reference) = &plan.node_image else { return Ok(()) };
+    names::image(reference)?;
+    let mut versions = last.workers.iter().map(|worker| worker.kubernetes).chain([last.kubernetes]);
+    match versions.find(|version| *version != plan.kubernetes) {
+        Some(other) => Err(Invalid(format!(
+            "this names one image for every node, but the plan asks for both Kubernetes {} and {other}",
+            plan.kubernetes
+        ))),
+        None => Ok(()),
     }
 }

@@ -1,25 +1,109 @@
-//! The scenario file as it is written.
+//! The scenario file as it is written. The comments on its keys are the JSON Schema's descriptions.
 
-use nodeproof_model::{CauseCode, CniChoice, Exposure, Version};
-use serde::{Deserialize, Deserializer, de::Error};
+mod shorthand;
+mod words;
+mod yaml;
 
-use crate::{Invalid, names, one_of};
+use std::{collections::BTreeMap, time::Duration};
 
-/// A larger file is surely not a scenario.
-pub const MAX_SCENARIO_BYTES: usize = 256 * 1024;
+use ipnet::Ipv4Net;
+use nodeproof_model::{CauseCode, CniChoice, Deadline, Exposure, PreflightCheck, Probe, Version};
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Deserialize, Deserializer};
+pub(crate) use shorthand::{Step, Taint};
+pub use words::{Skip, Spelled, deadline};
+pub(crate) use words::{Word, Words};
+pub use yaml::MAX_FILE_BYTES;
+pub(crate) use yaml::{At, Source, Tree};
 
-/// Values are checked as they are read, so that an error carries its line.
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+use crate::{Invalid, Origin};
+
+/// A scenario file, and the kind configuration that it names as its base.
+#[derive(Debug, Default)]
 pub struct Scenario {
-    pub(crate) name: Option<ScenarioName>,
-    pub(crate) kubernetes: Option<Version>,
-    pub(crate) cni: Option<Choice<CniChoice>>,
-    pub(crate) topology: Option<Choice<Topology>>,
-    pub(crate) exposure: Option<Choice<Exposure>>,
-    pub(crate) pools: Option<Vec<Pool>>,
-    pub(crate) faults: Option<Vec<Fault>>,
-    pub(crate) expect: Option<Expect>,
+    pub(crate) source: Source,
+    pub(crate) keys: Keys,
+    pub(crate) base: Option<(Source, At<Tree>)>,
+}
+
+impl Scenario {
+    /// Reads YAML or JSON. `name` is for messages. `open` gives the name and content of a file that it refers to.
+    pub fn parse(
+        name: &str,
+        bytes: &[u8],
+        open: impl FnOnce(&str) -> Result<(String, Vec<u8>), Invalid>,
+    ) -> Result<Scenario, Invalid> {
+        let source = Source::new(name, bytes)?;
+        let keys: Keys = source.read()?;
+        let base = keys.base.as_ref().map(|path| {
+            let (name, bytes) = open(&path.value).map_err(|why| source.at(path.line).refuse(why))?;
+            let base = Source::new(&name, &bytes)?;
+            base.read().map(|tree| (base, tree))
+        });
+        Ok(Scenario { base: base.transpose()?, source, keys })
+    }
+
+    pub fn json_schema() -> serde_json::Value {
+        SchemaSettings::draft07().into_generator().into_root_schema_for::<Keys>().to_value()
+    }
+
+    pub(crate) fn at(&self, line: u64) -> Origin {
+        self.source.at(line)
+    }
+
+    /// A word's value and its line, if it is written.
+    pub(crate) fn said<T: Clone>(&self, word: &Option<Word<T>>) -> Option<(T, Origin)> {
+        word.as_ref().map(|word| (word.value.clone(), self.at(word.line)))
+    }
+}
+
+/// A template for clusters, and what to prove on them. Every key is optional, and flags override the file.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "nodeproof scenario", transform = without_defaults)]
+pub(crate) struct Keys {
+    /// Where editors find this schema. nodeproof does not read it.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    /// Runs with the same name are compared with each other.
+    pub name: Option<Word<String>>,
+    /// The control plane's version, and the pools' default.
+    pub kubernetes: Option<Word<Version>>,
+    pub cni: Option<Word<CniChoice>>,
+    /// With split, the workers are on a network of their own.
+    pub topology: Option<Word<Topology>>,
+    /// What the gateway of a split topology carries.
+    pub exposure: Option<Word<Exposure>>,
+    pub pools: Option<At<Vec<At<Pool>>>>,
+    /// Checks to make beside the usual ones, before a worker is created.
+    pub preflight: Words<PreflightCheck>,
+    /// Run only these probes and those that they need. No worker is released then.
+    pub probes: Words<Probe>,
+    /// The longest that each wait may take.
+    #[schemars(extend("propertyNames" = Deadline::schema()))]
+    pub deadlines: BTreeMap<String, Word<Duration>>,
+    /// A kind configuration file to start from, relative to this file.
+    pub base: Option<Word<String>>,
+    /// Named lists of RFC 6902 patches on the kind configuration. NAME.CLUSTER belongs to that cluster alone.
+    pub configs: BTreeMap<String, At<Vec<At<Patch>>>>,
+    /// What the allocator cuts each cluster's own config `ranges` from.
+    pub ranges: Ranges,
+    /// The configs to apply, in order. id:NAME is this cluster's own.
+    #[serde(rename = "use")]
+    pub uses: Words<String>,
+    /// What to do after the first proof.
+    pub steps: Vec<At<Step>>,
+    /// What to break on purpose.
+    pub faults: Vec<At<Fault>>,
+    pub expect: Option<Expect>,
+}
+
+/// Rust's defaults only stand for "not written".
+fn without_defaults(schema: &mut schemars::Schema) {
+    let keys = schema.get_mut("properties").and_then(|keys| keys.as_object_mut());
+    for key in keys.into_iter().flat_map(|keys| keys.values_mut()).filter_map(|key| key.as_object_mut()) {
+        key.remove("default");
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
@@ -29,155 +113,110 @@ pub(crate) enum Topology {
     Split,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+/// Workers that are alike.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(transform = without_defaults)]
+pub(crate) struct Pool {
+    pub name: Option<Word<String>>,
+    /// 1 unless given. A pool of 0 is for later joins.
+    pub count: Option<u32>,
+    pub kubernetes: Option<Word<Version>>,
+    pub labels: BTreeMap<String, Word<String>>,
+    /// The probes tolerate these, and they stay when a worker is released.
+    pub taints: Vec<At<Taint>>,
+    pub skip_preflight: Words<Skip>,
+}
+
+/// One operation of RFC 6902.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Patch {
+    pub op: Word<Op>,
+    pub path: String,
+    pub from: Option<String>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub value: Option<At<Tree>>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<At<Tree>>, D::Error> {
+    At::deserialize(input).map(Some)
+}
+
+#[derive(Clone, Copy, Debug, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Op {
+    Add,
+    Remove,
+    Replace,
+    Move,
+    Copy,
+    Test,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Ranges {
+    pub nodes: Option<At<Cut>>,
+    pub pods: Option<At<Cut>>,
+    pub services: Option<At<Cut>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Cut {
+    /// The parent range, or several to try in order.
+    pub from: Option<Words<Ipv4Net>>,
+    /// The prefix length of each cluster's range.
+    #[schemars(range(min = 8, max = 28))]
+    pub prefix: Option<u8>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Join {
+    pub pool: Option<Word<String>>,
+    /// 1 unless given.
+    pub workers: Option<u32>,
+    /// The named pool's version unless given, or else the control plane's.
+    pub kubernetes: Option<Word<Version>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Restart {
+    /// Every node unless given.
+    pub nodes: Words<String>,
+    /// Give each node an address that none had.
+    pub rotate_ip: bool,
+    /// Give two workers each other's address.
+    pub swap_ips: bool,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Upgrade {
+    pub kubernetes: Word<Version>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Check {
+    pub nodes: Words<String>,
+    pub only: Words<Probe>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Fault {
-    pub code: Choice<CauseCode>,
+    pub code: Word<CauseCode>,
+    /// The first worker unless given.
     pub node: Option<String>,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+/// Exit 0 on exactly these causes, and else 1.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Expect {
-    pub causes: Vec<Choice<CauseCode>>,
-}
-
-/// One of an enum's names, in any case.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Choice<T>(pub T);
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Pool {
-    pub name: Option<PoolName>,
-    pub count: Option<u32>,
-    pub kubernetes: Option<Version>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct ScenarioName(pub String);
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct PoolName(pub String);
-
-impl Scenario {
-    /// Reads YAML or JSON, in UTF-8 or, with a byte-order mark, UTF-16.
-    pub fn parse(bytes: &[u8]) -> Result<Scenario, Invalid> {
-        if bytes.len() > MAX_SCENARIO_BYTES {
-            return Err(Invalid(format!("a scenario may have at most {} KiB", MAX_SCENARIO_BYTES / 1024)));
-        }
-        let text = decode(bytes)?;
-        let scenario: Option<Scenario> = serde_saphyr::from_str(&text).map_err(|error| {
-            // Text copied from a web page has these, and they cannot be seen.
-            let pasted = text.lines().position(|line| line.contains('\u{a0}'));
-            let hint = pasted.map(|index| format!("\nLine {} has a no-break space; use plain spaces.", index + 1));
-            Invalid(error.to_string().trim_start_matches("error: ").to_owned() + &hint.unwrap_or_default())
-        })?;
-        // More likely a failed export than a wish for the defaults.
-        scenario.ok_or_else(|| Invalid("the file is empty; leave it out to get the default scenario".into()))
-    }
-}
-
-fn decode(bytes: &[u8]) -> Result<String, Invalid> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks::<2>() {
-        (pairs, []) => String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok(),
-        _ => None,
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    text.filter(|text| !text.contains('\0')).ok_or_else(|| Invalid("this is not UTF-8 text; save it as UTF-8".into()))
-}
-
-impl<'de, T: strum::VariantArray + std::fmt::Display + Copy> Deserialize<'de> for Choice<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        one_of("value", &String::deserialize(input)?).map(Choice).map_err(D::Error::custom)
-    }
-}
-
-impl TryFrom<String> for ScenarioName {
-    type Error = Invalid;
-
-    fn try_from(name: String) -> Result<Self, Invalid> {
-        let name = name.trim();
-        if name.is_empty() || name.chars().count() > 100 || name.chars().any(char::is_control) {
-            return Err(Invalid("a scenario's name is one line of 1 to 100 characters".into()));
-        }
-        Ok(ScenarioName(name.to_owned()))
-    }
-}
-
-impl TryFrom<String> for PoolName {
-    type Error = Invalid;
-
-    fn try_from(name: String) -> Result<Self, Invalid> {
-        names::label("pool", &name).map(PoolName)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const CLEAN: &str = "name: nightly\nkubernetes: \"1.34\"\ncni: routed\npools:\n  - { name: a, count: 2 }\n";
-
-    fn error(text: &str) -> String {
-        Scenario::parse(text.as_bytes()).unwrap_err().0
-    }
-
-    #[test]
-    fn every_usual_way_of_saving_gives_the_same_scenario() {
-        let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let json = r#"{"name":"nightly","kubernetes":"v1.34","cni":"routed","pools":[{"name":"a","count":2}]}"#;
-        let texts = [
-            CLEAN.replace('\n', "\r\n"),
-            format!("\u{feff}{CLEAN}"),
-            format!("---\n# A comment.\n{CLEAN}"),
-            CLEAN.replace('"', "").replace("routed", "Routed"),
-            json.to_owned(),
-        ];
-        let clean = Scenario::parse(CLEAN.as_bytes()).unwrap();
-        assert_eq!(clean.cni, Some(Choice(CniChoice::Routed)));
-        for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-            assert_eq!(Scenario::parse(&bytes).as_ref(), Ok(&clean), "{}", String::from_utf8_lossy(&bytes));
-        }
-    }
-
-    #[test]
-    fn an_unquoted_version_keeps_its_zero() {
-        assert_eq!(Scenario::parse(b"kubernetes: 1.40").unwrap().kubernetes.unwrap().minor, 40);
-    }
-
-    #[test]
-    fn an_empty_file_is_refused() {
-        for text in ["", "# Nothing yet.\n", "---\n"] {
-            assert!(error(text).contains("is empty"));
-        }
-    }
-
-    #[test]
-    fn errors_name_the_line_and_the_fault() {
-        for (text, wanted) in [
-            ("name: a\npols: []", "pols"),
-            ("name: a\ncni: flannel", "choose from auto, calico, routed"),
-            ("name: a\nkubernetes: latest", "not a Kubernetes version"),
-            ("pools:\n  - name: Big Pool", "cannot name a pool"),
-            ("pools:\n  - count: -1", "-1"),
-            ("name: a\nname: b", "duplicate"),
-            ("# Pasted.\nname:\u{a0}a", "Line 2 has a no-break space"),
-        ] {
-            let error = error(text);
-            assert!(error.contains(wanted) && error.contains("line 2"), "{text}: {error}");
-        }
-    }
-
-    #[test]
-    fn binary_and_huge_files_are_refused() {
-        assert!(Scenario::parse(b"name: \xe9").unwrap_err().0.contains("UTF-8"));
-        assert!(error(&"#".repeat(MAX_SCENARIO_BYTES + 1)).contains("at most 256 KiB"));
-    }
+    pub causes: Vec<Word<CauseCode>>,
 }

@@ -57,7 +57,13 @@ pub(crate) async fn ask(lab: &Lab<'_>, node: &str, tasks: &[Task]) -> Seen<Vec<R
         let request = Request { deadline_ms: millis(deadlines.network), tasks: tasks.to_vec() };
         lab.container(&format!("{}-{index}", pods::AGENT), &name, &["once", &encode(&request)])
     };
-    lab.create::<Pod>(pods::pod(&name, node, shares.iter().enumerate().map(container).collect())).await?;
+    lab.create::<Pod>(pods::pod(
+        &name,
+        node,
+        &lab.options.tolerate,
+        shares.iter().enumerate().map(container).collect(),
+    ))
+    .await?;
 
     let failed = |error| harness(&format!("asking the agent on {node} by a one-shot pod"), error);
     let pod = lab.await_success(&name, deadlines.pod_start + deadlines.network).await?.end.map_err(failed)?;

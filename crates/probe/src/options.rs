@@ -23,6 +23,8 @@ pub struct Options {
     pub only: Vec<Probe>,
     /// Names outside the cluster to look up. No other outside name is ever asked for.
     pub resolve: Vec<String>,
+    /// The keys of taints that are on the nodes by design, beside the quarantine's and the control plane's.
+    pub tolerate: Vec<String>,
     pub cni: Cni,
     pub deadlines: Deadlines,
     /// Keep a clone of this to cut the waiting short while the round runs.
@@ -37,6 +39,7 @@ impl Options {
             peers: Vec::new(),
             only: Vec::new(),
             resolve: Vec::new(),
+            tolerate: Vec::new(),
             cni: Cni::Detect,
             deadlines: Deadlines::default(),
             ruled_out: RuledOut::default(),

@@ -35,10 +35,12 @@ pub(crate) fn container(name: &str, image: &str, identity: &str, arguments: &[&s
 ///
 /// Setting `nodeName` would pass the scheduler by, and a late-binding claim would never bind. The
 /// pod tolerates only the taints that are there by design, so that any other one is noticed.
-pub(crate) fn pod(name: &str, node: &str, containers: Vec<Value>) -> Value {
+pub(crate) fn pod(name: &str, node: &str, tolerate: &[String], containers: Vec<Value>) -> Value {
     let on_node = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] });
     let tolerations = [QUARANTINE_TAINT, CONTROL_PLANE_ROLE]
         .map(|key| json!({ "key": key, "operator": "Exists", "effect": "NoSchedule" }));
+    let asked = tolerate.iter().map(|key| json!({ "key": key, "operator": "Exists" }));
+    let tolerations: Vec<Value> = tolerations.into_iter().chain(asked).collect();
     // A node's name may be longer than a label's value.
     let node_label = if node.len() <= 63 { node } else { "" };
     json!({
@@ -151,7 +153,7 @@ mod tests {
     use super::*;
 
     fn with_status(status: Value) -> Pod {
-        let mut pod = pod("p", "w", vec![container(AGENT, "image", "ns/p", &["serve"])]);
+        let mut pod = pod("p", "w", &["dedicated".to_owned()], vec![container(AGENT, "image", "ns/p", &["serve"])]);
         pod["status"] = status;
         serde_json::from_value(pod).unwrap()
     }
@@ -161,7 +163,7 @@ mod tests {
         let spec = with_status(json!({})).spec.unwrap();
         assert_eq!(spec.node_name, None);
         let keys: Vec<_> = spec.tolerations.unwrap().into_iter().map(|toleration| toleration.key.unwrap()).collect();
-        assert_eq!(keys, [QUARANTINE_TAINT, CONTROL_PLANE_ROLE]);
+        assert_eq!(keys, [QUARANTINE_TAINT, CONTROL_PLANE_ROLE, "dedicated"]);
     }
 
     #[test]

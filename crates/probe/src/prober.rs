@@ -196,7 +196,7 @@ async fn conclude(probe: Probe, node: &str, seen: Seen, evidence: impl Future<Ou
         Ok(observations) => Finding::observed(probe, node, observations),
         Err(outcome) => Finding::new(probe, node, outcome),
     };
-    if finding.failures().next().is_some() || matches!(finding.outcome, Outcome::Error { .. }) {
+    if finding.went_wrong() {
         return finding.with_evidence(evidence.await);
     }
     finding

@@ -24,6 +24,17 @@ pub(crate) fn resources(client: &Client, (kind, plural): (&str, &str)) -> Api<Dy
     Api::all_with(client.clone(), &ApiResource::from_gvk_with_plural(&kind, plural))
 }
 
+/// Takes a stopped node's address off its Node. calico-node will not start on one that another Node holds.
+pub async fn forget_address(client: &Client, node: &str) -> Result<()> {
+    let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
+    let patch = Patch::Merge(json!({ "metadata": { "annotations": { "projectcalico.org/IPv4Address": null } } }));
+    within(crate::BRIEF, "changing the node", async {
+        crate::found(api.patch(node, &PatchParams::default(), &patch).await)
+    })
+    .await
+    .map(drop)
+}
+
 #[derive(Clone, Debug)]
 pub struct Manifest {
     objects: Vec<DynamicObject>,

@@ -48,6 +48,19 @@ impl Cluster {
         if self.plan.topology == Topology::Flat { self.network() } else { format!("{}.workers", self.network()) }
     }
 
+    pub(crate) fn network_of(&self, node: &str) -> String {
+        if node == self.plan.control_plane() { self.network() } else { self.workers_network() }
+    }
+
+    /// The plan's nodes whose containers are running, the control plane first.
+    pub async fn running_nodes(&self) -> Result<Vec<Node>> {
+        let mut running = Vec::new();
+        for node in self.plan.node_names().iter().map(|name| self.engine.node(name)) {
+            running.extend(node.is_running().await?.then_some(node));
+        }
+        Ok(running)
+    }
+
     pub fn gateway_name(&self) -> String {
         format!("{}-gateway", self.plan.cluster)
     }
@@ -59,6 +72,29 @@ impl Cluster {
             (self.engine.docker.clone(), CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() });
         self.creating.spawn(async move { docker.create_container(Some(options), body).await }).await??;
         Ok(())
+    }
+
+    /// Removes one container and its volumes, if it is there and is this cluster's.
+    pub async fn remove_container(&self, name: &str) -> Result<()> {
+        self.await_creations().await?;
+        self.creating.reopen();
+        let container = optional(self.engine.docker.inspect_container(name, None).await)?;
+        let owner = container.and_then(|container| container.config?.labels?.remove(OWNER_LABEL));
+        if owner.as_ref() == Some(&self.id) { self.discard(name).await } else { Ok(()) }
+    }
+
+    async fn discard(&self, container: &str) -> Result<()> {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        optional(self.engine.docker.remove_container(container, Some(options)).await).map(drop)
+    }
+
+    async fn await_creations(&self) -> Result<()> {
+        self.creating.close();
+        let settled = async {
+            self.creating.wait().await;
+            Ok(())
+        };
+        within(Duration::from_secs(60), "waiting for containers that were being created", settled).await
     }
 
     pub(crate) fn labels(&self) -> HashMap<String, String> {
@@ -82,12 +118,7 @@ impl Cluster {
 
     /// Removes this cluster's containers, their volumes and its networks, and nothing else.
     pub async fn tear_down(&self) -> Result<()> {
-        self.creating.close();
-        let settled = async {
-            self.creating.wait().await;
-            Ok(())
-        };
-        let settled = within(Duration::from_secs(60), "waiting for containers that were being created", settled).await;
+        let settled = self.await_creations().await;
         retry(Duration::from_secs(60), "removing the cluster", || self.remove()).await.and(settled)
     }
 
@@ -104,11 +135,7 @@ impl Cluster {
             label(OWNER_LABEL) == Some(&self.id)
                 || on_network && label("io.x-k8s.kind.cluster") == Some(&self.plan.cluster)
         });
-        let remove = async |id: String| {
-            let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-            optional(docker.remove_container(&id, Some(options)).await)
-        };
-        try_join_all(ours.filter_map(|container| container.id).map(remove)).await?;
+        try_join_all(ours.filter_map(|container| container.id).map(async |id| self.discard(&id).await)).await?;
         try_join_all(networks.iter().map(async |network| optional(docker.remove_network(network).await)))
             .await
             .map(drop)

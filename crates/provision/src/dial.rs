@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bollard::container::LogOutput;
 use futures::TryStreamExt;
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, NamedContext},
 };
 use nodeproof_host::{retry, within};
 use tokio::{
@@ -27,7 +27,7 @@ use crate::{Cluster, Node, agent};
 pub struct ApiAccess {
     pub client: Client,
     pub kubeconfig: Kubeconfig,
-    _forwarder: Option<AbortOnDropHandle<()>>,
+    forwarder: Option<AbortOnDropHandle<()>>,
 }
 
 #[derive(Clone)]
@@ -41,48 +41,110 @@ enum Route {
 impl Cluster {
     /// Reaches the API server directly if its port is on our loopback, and else by forwarding.
     pub async fn dial(&self) -> Result<ApiAccess> {
-        let node = self.control_plane();
-        let kubeconfig = Kubeconfig::from_yaml(&node.run(&["cat", "/etc/kubernetes/admin.conf"]).await?)?;
-        let published = published_port(&node).await?;
-        let route = match &self.engine.network_namespace {
-            Some(namespace) => Route::Namespace(namespace.clone(), published),
-            None => {
-                // TLS shows whether what answers on that port is this very cluster.
-                let direct = access(kubeconfig.clone(), published, None).await?;
-                match within(Duration::from_secs(3), "asking", direct.answers()).await {
-                    Ok(()) => return Ok(direct),
-                    Err(_) => Route::Relay(node),
-                }
-            }
-        };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let address = listener.local_addr()?;
-        let forwarded =
-            access(kubeconfig, address, Some(AbortOnDropHandle::new(tokio::spawn(forward(listener, route))))).await?;
-        retry(Duration::from_secs(30), "waiting for the API server", || forwarded.answers()).await?;
-        Ok(forwarded)
+        let (kubeconfig, published) = self.administrator().await?;
+        self.reach(kubeconfig, published).await
     }
+
+    /// Like [`Cluster::dial`], but with a kubeconfig's own credentials and port.
+    pub(crate) async fn dial_with(&self, kubeconfig: Kubeconfig) -> Result<ApiAccess> {
+        let server = kubeconfig.clusters.first().and_then(|named| named.cluster.as_ref()?.server.as_ref());
+        let port =
+            server.and_then(|server| server.rsplit(':').next()?.parse::<u16>().ok()).context("it names no port")?;
+        let published = published_port(&self.control_plane()).await?;
+        ensure!(port == published.port(), "it names port {port}, and the API is on {}", published.port());
+        self.reach(kubeconfig, published).await
+    }
+
+    /// Like [`Cluster::dial`], but always forwards, from this listener.
+    pub async fn dial_from(&self, listener: TcpListener) -> Result<ApiAccess> {
+        let (kubeconfig, published) = self.administrator().await?;
+        forwarded(kubeconfig, listener, self.route(published)).await
+    }
+
+    /// The kubeconfig, with every name in it the cluster's own so that it can be merged, and the API's port.
+    async fn administrator(&self) -> Result<(Kubeconfig, SocketAddr)> {
+        let (node, name) = (self.control_plane(), format!("nodeproof-{}", self.plan.cluster));
+        let mut kubeconfig = Kubeconfig::from_yaml(&node.run(&["cat", "/etc/kubernetes/admin.conf"]).await?)?;
+        kubeconfig.clusters.iter_mut().for_each(|cluster| cluster.name = name.clone());
+        kubeconfig.auth_infos.iter_mut().for_each(|user| user.name = name.clone());
+        let context = kube::config::Context { cluster: name.clone(), user: Some(name.clone()), ..Default::default() };
+        kubeconfig.contexts = vec![NamedContext { name: name.clone(), context: Some(context), ..Default::default() }];
+        kubeconfig.current_context = Some(name);
+        Ok((kubeconfig, published_port(&node).await?))
+    }
+
+    fn route(&self, published: SocketAddr) -> Route {
+        match &self.engine.network_namespace {
+            Some(namespace) => Route::Namespace(namespace.clone(), published),
+            None => Route::Relay(self.control_plane()),
+        }
+    }
+
+    async fn reach(&self, kubeconfig: Kubeconfig, published: SocketAddr) -> Result<ApiAccess> {
+        if self.engine.network_namespace.is_none() {
+            // TLS shows whether what answers on that port is this very cluster.
+            let direct = ApiAccess::new(kubeconfig.clone(), published, None).await?;
+            if within(Duration::from_secs(3), "asking", answers(&direct.client)).await.is_ok() {
+                return Ok(direct);
+            }
+        }
+        forwarded(kubeconfig, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, self.route(published)).await
+    }
+}
+
+async fn forwarded(kubeconfig: Kubeconfig, listener: TcpListener, route: Route) -> Result<ApiAccess> {
+    let address = listener.local_addr()?;
+    let forwarder = AbortOnDropHandle::new(tokio::spawn(forward(listener, route)));
+    let access = ApiAccess::new(kubeconfig, address, Some(forwarder)).await?;
+    retry(Duration::from_secs(30), "waiting for the API server", || answers(&access.client)).await?;
+    Ok(access)
+}
+
+async fn answers(client: &Client) -> Result<()> {
+    Ok(client.apiserver_version().await.map(drop)?)
 }
 
 impl ApiAccess {
-    async fn answers(&self) -> Result<()> {
-        Ok(self.client.apiserver_version().await.map(drop)?)
+    async fn new(
+        mut kubeconfig: Kubeconfig,
+        address: SocketAddr,
+        forwarder: Option<AbortOnDropHandle<()>>,
+    ) -> Result<ApiAccess> {
+        for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+            // The certificate has that name whatever address kind publishes the port on.
+            (cluster.server, cluster.tls_server_name) =
+                (Some(format!("https://{address}")), Some("localhost".to_owned()));
+        }
+        Ok(ApiAccess { client: client(&kubeconfig, None).await?, kubeconfig, forwarder })
+    }
+
+    /// Whether the kubeconfig leads through this process, and so works only while this value lives.
+    pub fn is_forwarded(&self) -> bool {
+        self.forwarder.is_some()
+    }
+
+    /// This kubeconfig, but leading to another port of our loopback.
+    pub fn kubeconfig_on(&self, port: u16) -> Kubeconfig {
+        let mut kubeconfig = self.kubeconfig.clone();
+        for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+            cluster.server = Some(format!("https://{}:{port}", Ipv4Addr::LOCALHOST));
+        }
+        kubeconfig
+    }
+
+    /// Works only if the certificate that the API server serves is valid for this address.
+    pub(crate) async fn answers_as(&self, address: Ipv4Addr) -> Result<()> {
+        within(crate::BRIEF, "asking", answers(&client(&self.kubeconfig, Some(address)).await?)).await
     }
 }
 
-async fn access(
-    mut kubeconfig: Kubeconfig,
-    address: SocketAddr,
-    forwarder: Option<AbortOnDropHandle<()>>,
-) -> Result<ApiAccess> {
-    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
-        cluster.server = Some(format!("https://{address}"));
-    }
+async fn client(kubeconfig: &Kubeconfig, verify_as: Option<Ipv4Addr>) -> Result<Client> {
     nodeproof_host::init_tls();
     let mut config = Config::from_custom_kubeconfig(kubeconfig.clone(), &KubeConfigOptions::default()).await?;
+    config.tls_server_name = verify_as.map(|address| address.to_string()).or(config.tls_server_name);
     // kube would send even loopback traffic to HTTPS_PROXY.
     config.proxy_url = None;
-    Ok(ApiAccess { client: Client::try_from(config)?, kubeconfig, _forwarder: forwarder })
+    Ok(Client::try_from(config)?)
 }
 
 async fn published_port(node: &Node) -> Result<SocketAddr> {

@@ -59,6 +59,11 @@ impl Engine {
         &self.address
     }
 
+    /// False once an engine in a network namespace of its own has stopped, and that namespace with it.
+    pub fn is_where_it_was(&self) -> bool {
+        self.network_namespace.as_ref().is_none_or(|namespace| namespace.exists())
+    }
+
     pub fn version(&self) -> Option<String> {
         self.info.server_version.clone()
     }

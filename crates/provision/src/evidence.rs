@@ -55,6 +55,11 @@ pub async fn of_node(node: &Node) -> Vec<Evidence> {
     .await
 }
 
+/// What a node printed while it booted. This can be had of a stopped one too.
+pub async fn of_console(node: &Node) -> Evidence {
+    collect(format!("Console of {}", node.name), crate::power::console(node)).await
+}
+
 pub async fn of_cluster(client: &Client) -> Vec<Evidence> {
     let all = ListParams::default();
     let pods = async {

@@ -15,19 +15,19 @@ use nodeproof_host::within;
 use nodeproof_model::{CauseCode, Cni, Fault};
 
 use crate::{
-    Cluster, Node,
+    Cluster, KUBELET_CONFIG, Node,
     agent::{Agent, PATH_IN_NODE},
+    control_plane::KUBEADM_CONFIG,
     routed, taints, volumes, worker,
 };
 
 /// Set aside for benchmarks by RFC 2544, so that no real host has such an address.
 const MADE_UP: &str = "198.18.0.0/15";
 const STRAY_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 const RESTART_KUBELET: &str = "systemctl restart kubelet
     timeout 30 bash -c 'until : </dev/tcp/127.0.0.1/10250; do sleep 0.2; done' 2>/dev/null";
 /// Some faults restart a component and wait for the cluster to settle.
-const LIMIT: Duration = Duration::from_secs(240);
+const LIMIT: Duration = Duration::from_secs(400);
 
 pub struct Saboteur<'a> {
     pub cluster: &'a Cluster,
@@ -43,7 +43,7 @@ impl Saboteur<'_> {
             .await
     }
 
-    /// Undoes [`Saboteur::inject`], even one that stopped halfway. Faults of the join are not mended.
+    /// Undoes [`Saboteur::inject`], even one that stopped halfway. Faults of a join or a restart are not mended.
     pub async fn mend(&self, fault: &Fault) -> Result<()> {
         within(LIMIT, "mending the fault", Box::pin(self.undo(fault.code, &self.cluster.engine.node(&fault.node))))
             .await
@@ -75,8 +75,8 @@ impl Saboteur<'_> {
 
             ServiceProxyStale => self.strand_kube_proxy(node).await,
             KubeletDnsWrong => {
-                // Low addresses of the range are never given to a Service unasked.
-                let unused = plan.service_range.hosts().nth(52).context("the Service range is too small")?;
+                // The lowest 16 addresses of the range are never given to a Service unasked.
+                let unused = plan.service_range.hosts().nth(12).context("the Service range is too small")?;
                 edit(node, code, KUBELET_CONFIG, &format!("/^clusterDNS:/{{n;s/- .*/- {unused}/}}")).await?;
                 node.shell(RESTART_KUBELET, &[]).await
             }
@@ -103,6 +103,9 @@ impl Saboteur<'_> {
                     printf 'HTTPS_PROXY=http://ci:made-up-password@127.0.0.1:3128\nNO_PROXY=\n' >>/etc/environment"#;
                 node.shell(script, &[PATH_IN_NODE]).await
             }
+            // Where a provider that does not know kind's contract might have put it.
+            KubeadmConfMissing => node.shell(r#"mv "$1" /etc/kubernetes/kubeadm-config.yaml"#, &[KUBEADM_CONFIG]).await,
+            EndpointPinnedToIp => control_plane::pin_clients(self).await,
             Unknown => bail!("`unknown` cannot be caused"),
         }
     }
@@ -120,7 +123,8 @@ impl Saboteur<'_> {
             PodRangeExhausted => restore(node, code, routed::CONFIG).await?,
             CniBroken if calico => restore(node, code, calico::KUBECONFIG).await?,
             CniBroken => node.shell("[ ! -e /kind/ptp ] || mv /kind/ptp /opt/cni/bin/ptp", &[]).await?,
-            ServiceProxyStale => self.restart_kube_proxy(node).await?,
+            // A new pod gets a new hosts file.
+            ServiceProxyStale => control_plane::replace_daemon_pod(self.client, "kube-proxy", &node.name).await?,
             KubeletDnsWrong => {
                 restore(node, code, KUBELET_CONFIG).await?;
                 node.shell(RESTART_KUBELET, &[]).await?;
@@ -139,12 +143,8 @@ impl Saboteur<'_> {
         node.delete_table(&table(code)).await
     }
 
-    /// Makes every made-up address a dead end, on every node, for good.
     async fn fence_made_up_addresses(&self) -> Result<()> {
-        let fence = chain("postrouting", &format!(r#"oifname "eth*" ip daddr {MADE_UP} drop"#));
-        let nodes: Vec<Node> =
-            self.cluster.plan.node_names().iter().map(|name| self.cluster.engine.node(name)).collect();
-        try_join_all(nodes.iter().map(|node| node.set_table("nodeproof-made-up", &fence))).await.map(drop)
+        try_join_all(self.cluster.running_nodes().await?.iter().map(fence)).await.map(drop)
     }
 
     /// Points kube-proxy at an address that nothing holds, and cuts the connection that it has.
@@ -161,11 +161,12 @@ impl Saboteur<'_> {
         )
         .await
     }
+}
 
-    /// A new pod gets a new hosts file.
-    async fn restart_kube_proxy(&self, node: &Node) -> Result<()> {
-        control_plane::replace_daemon_pod(self.client, "kube-proxy", &node.name).await
-    }
+/// Makes every made-up address a dead end on a node, until it restarts.
+pub async fn fence(node: &Node) -> Result<()> {
+    node.set_table("nodeproof-made-up", &chain("postrouting", &format!(r#"oifname "eth*" ip daddr {MADE_UP} drop"#)))
+        .await
 }
 
 fn table(code: CauseCode) -> String {

@@ -63,16 +63,20 @@ async fn pull(engine: &Engine, reference: &str) -> Result<()> {
     process::finish("docker pull", child, group, TRANSFER).await.map(drop)
 }
 
-/// The Kubernetes version that a node image says it holds.
-pub async fn kubernetes_version(engine: &Engine, reference: &str) -> Result<Version> {
-    let mut cat = engine.cli();
-    cat.args(["run", "--rm", "--network=none", "--entrypoint=cat", "--", reference, "/kind/version"]);
+/// The versions that a node image's kubelet and kubeadm give for themselves.
+pub async fn program_versions(engine: &Engine, reference: &str) -> Result<(Version, Version)> {
+    let mut ask = engine.cli();
+    ask.args(["run", "--rm", "--network=none", "--entrypoint=sh", "--", reference, "-ec"]);
+    ask.arg("test -f /kind/version; kubelet --version; kubeadm version --output=short");
     let text =
-        process::output(&mut cat, BRIEF).await.with_context(|| format!("{reference} is not a kind node image"))?;
-    parse_version(&text)
+        process::output(&mut ask, BRIEF).await.with_context(|| format!("{reference} is not a kind node image"))?;
+    match text.split_whitespace().collect::<Vec<_>>().as_slice() {
+        [.., kubelet, kubeadm] => Ok((parse_version(kubelet)?, parse_version(kubeadm)?)),
+        _ => Err(anyhow!("the programs in {reference} name no version")),
+    }
 }
 
-/// Reads `/kind/version`, passing over the suffix of a pre-release or a build.
+/// Reads a version, passing over the suffix of a pre-release or a build.
 pub(crate) fn parse_version(text: &str) -> Result<Version> {
     Ok(text.split(['-', '+']).next().unwrap_or_default().parse()?)
 }
@@ -113,19 +117,25 @@ pub(crate) async fn load(node: &Node, archive: impl Read + Send + 'static) -> Re
     node.feed(&["sh", "-c", script], archive, TRANSFER).await.map(drop).context("importing images")
 }
 
-/// Gives a worker of another version the cluster's kube-proxy image, which its own node image lacks.
-pub async fn share_kube_proxy(control_plane: &Node, worker: &Node) -> Result<()> {
-    let script = r#"exec ctr --namespace=k8s.io images export - "registry.k8s.io/kube-proxy:$(cat /kind/version)""#;
-    let export = within(BRIEF, "exporting kube-proxy's image", async {
-        let (mut exported, mut archive) = (control_plane.attach(&["sh", "-c", script]).await?, Vec::new());
-        while let Some(chunk) = exported.output.try_next().await? {
-            if let bollard::container::LogOutput::StdOut { message } = chunk {
-                archive.extend_from_slice(&message);
-            }
-        }
-        Ok(archive)
-    });
-    load(worker, std::io::Cursor::new(export.await?)).await
+/// The images that run on every node or on any, and whose tags go by the control plane's version.
+pub const ADD_ONS: &str = "^registry.k8s.io/(kube-proxy|coredns/coredns):";
+/// All that kubeadm runs.
+pub const COMPONENTS: &str = "^registry.k8s.io/[^@]*$";
+
+/// Gives `to` those images of `from` whose names match a pattern and that it lacks.
+pub async fn share(from: &Node, to: &Node, pattern: &str) -> Result<()> {
+    let list = r#"ctr --namespace=k8s.io images ls --quiet | grep -E "$0" || true"#;
+    let list = ["sh", "-c", list, pattern];
+    let (offered, held) = tokio::try_join!(from.run(&list), to.run(&list))?;
+    let lacking: Vec<&str> = offered.lines().filter(|name| held.lines().all(|other| other != *name)).collect();
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    load(
+        to,
+        from.capture(&[&["ctr", "--namespace=k8s.io", "images", "export", "-"], lacking.as_slice()].concat()).await?,
+    )
+    .await
 }
 
 #[cfg(test)]

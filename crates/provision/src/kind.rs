@@ -9,7 +9,6 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::FutureExt;
 use nodeproof_host::{Home, conda, download, process, retry};
-use nodeproof_model::Plan;
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +28,9 @@ const CONDA: (&str, &str) = ("ha770c72_0", "50dc90e2d610c7caea6d77cadf59682ef22e
 
 /// A node image may carry, under this label, a patch that kubeadm's configuration needs to suit it.
 pub const KUBEADM_PATCH_LABEL: &str = "nodeproof.kubeadm-patch";
+
+/// What kind exports, in the cluster's directory.
+const KUBECONFIG: &str = "kubeconfig";
 
 pub struct Kind {
     program: PathBuf,
@@ -59,15 +61,15 @@ impl Kind {
     }
 
     /// Makes the control plane. kind's kubeconfig goes in `directory`, never in the user's.
-    pub async fn create(&self, cluster: &Cluster, image: &str, directory: &Path) -> Result<()> {
+    pub async fn create(&self, cluster: &Cluster, config: &Value, image: &str, directory: &Path) -> Result<()> {
         let labels = cluster.engine.docker.inspect_image(image).await?.config.and_then(|config| config.labels);
         let patch = labels.and_then(|mut labels| labels.remove(KUBEADM_PATCH_LABEL));
         let config_file = directory.join("kind.json");
-        std::fs::write(&config_file, config(&cluster.plan, image, patch).to_string())?;
+        std::fs::write(&config_file, with_image(config.clone(), image, patch).to_string())?;
 
         let mut command = cluster.engine.command(&self.program);
         command.args(["create", "cluster", "--retain", "--name", &cluster.plan.cluster]);
-        command.arg("--config").arg(config_file).arg("--kubeconfig").arg(directory.join("kubeconfig"));
+        command.arg("--config").arg(config_file).arg("--kubeconfig").arg(directory.join(KUBECONFIG));
         command.env("KIND_EXPERIMENTAL_PROVIDER", "docker").env("KIND_EXPERIMENTAL_DOCKER_NETWORK", cluster.network());
 
         // Were kind ended during its `docker run`, the container could appear after teardown has
@@ -114,12 +116,18 @@ async fn from_conda(home: &Home) -> Result<PathBuf> {
     Ok(program)
 }
 
-fn config(plan: &Plan, image: &str, patch: Option<String>) -> Value {
-    json!({
-        "kind": "Cluster",
-        "apiVersion": "kind.x-k8s.io/v1alpha4",
-        "networking": { "disableDefaultCNI": true, "podSubnet": plan.pod_range, "serviceSubnet": plan.service_range },
-        "kubeadmConfigPatches": Vec::from_iter(patch),
-        "nodes": [{ "role": "control-plane", "image": image }],
-    })
+/// Our patches go first, so that the user's have the last word.
+fn with_image(mut config: Value, image: &str, of_image: Option<String>) -> Value {
+    config["nodes"][0]["image"] = json!(image);
+    // There is no one to elect. With a lease, both exit whenever the API server restarts, and back off for minutes.
+    let alone = json!({ "extraArgs": { "leader-elect": "false" } });
+    let alone = json!({ "kind": "ClusterConfiguration", "controllerManager": alone, "scheduler": alone }).to_string();
+    let own = config["kubeadmConfigPatches"].as_array().cloned().unwrap_or_default();
+    config["kubeadmConfigPatches"] = of_image.into_iter().chain([alone]).map(Value::from).chain(own).collect();
+    config
+}
+
+/// The kubeconfig that kind exported when it made the cluster.
+pub fn exported(directory: &Path) -> Result<kube::config::Kubeconfig> {
+    Ok(kube::config::Kubeconfig::read_from(directory.join(KUBECONFIG))?)
 }

@@ -1,10 +1,12 @@
-//! Makes clusters and removes them: a control plane by kind, and workers as containers of our own.
+//! Makes, changes and removes clusters: a control plane by kind, and workers as containers of our own.
 //!
 //! Every function here is one step. Their order, and what to fall back on, is the runner's business.
 
 pub mod agent;
 pub mod calico;
 mod cluster;
+pub mod comeback;
+pub mod control_plane;
 mod dial;
 mod engine;
 pub mod evidence;
@@ -14,7 +16,10 @@ pub mod kind;
 pub mod look;
 pub mod network;
 mod node;
+pub mod power;
 pub mod routed;
+pub mod settle;
+mod shelf;
 pub mod split;
 pub mod state;
 pub mod taints;
@@ -27,6 +32,7 @@ pub use cluster::Cluster;
 pub use dial::ApiAccess;
 pub use engine::Engine;
 pub use node::Node;
+pub use shelf::Shelf;
 
 /// On every network and worker container that we make. Its value is the cluster's unique id.
 const OWNER_LABEL: &str = "nodeproof.cluster-id";
@@ -34,14 +40,12 @@ const OWNER_LABEL: &str = "nodeproof.cluster-id";
 /// For a call to the engine or the API server that should be over in a moment.
 const BRIEF: Duration = Duration::from_secs(60);
 
-fn has_status(error: &bollard::errors::Error, code: u16) -> bool {
-    matches!(error, bollard::errors::Error::DockerResponseServerError { status_code, .. } if *status_code == code)
-}
+const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 /// Turns the engine's "no such thing" into `None`.
 fn optional<T>(outcome: Result<T, bollard::errors::Error>) -> anyhow::Result<Option<T>> {
     match outcome {
-        Err(error) if has_status(&error, 404) => Ok(None),
+        Err(bollard::errors::Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
         outcome => Ok(Some(outcome?)),
     }
 }

@@ -84,7 +84,7 @@ pub async fn connect(node: &Node, path: Path, address: SocketAddr) -> Result<Obs
     run(node, vec![(path, None, Task::Connect { address })]).await?.pop().context("the agent gave no result")
 }
 
-async fn run(node: &Node, tasks: Vec<(Path, Option<String>, Task)>) -> Result<Vec<Observation>> {
+pub(crate) async fn run(node: &Node, tasks: Vec<(Path, Option<String>, Task)>) -> Result<Vec<Observation>> {
     let request = Request { deadline_ms: DEADLINE_MS, tasks: tasks.iter().map(|(.., task)| task.clone()).collect() };
     let printed = node.run(&Node::as_on_login(&[PATH_IN_NODE, "run", &json!(request).to_string()])).await?;
     let results = serde_json::from_str::<Reply>(&printed)?.results;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::Ipv4Addr};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use bollard::{
     models::{Ipam, IpamConfig, NetworkCreateRequest},
     query_parameters::ListNetworksOptions,
@@ -11,7 +11,8 @@ use ipnet::Ipv4Net;
 
 use crate::{Cluster, Engine, Node, OWNER_LABEL, optional};
 
-pub const NODE_RANGES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(172, 28, 0, 0), 14);
+/// On each network: its cluster's pod and Service ranges, for those who share the engine and not the leases.
+const RANGES_LABEL: &str = "nodeproof.ranges";
 const MTU_OPTION: &str = "com.docker.network.driver.mtu";
 
 /// A route of this machine.
@@ -33,54 +34,40 @@ pub async fn subnets(engine: &Engine) -> Result<Vec<(String, Ipv4Net)>> {
     Ok(subnets)
 }
 
-/// Makes the cluster's network, or its two, and gives their subnets.
-pub async fn create(cluster: &Cluster) -> Result<Vec<Ipv4Net>> {
-    let mut subnets = vec![create_one(cluster, cluster.network()).await?];
-    if cluster.workers_network() != cluster.network() {
-        subnets.push(create_one(cluster, cluster.workers_network()).await?);
+/// The ranges that clusters on the engine have, whoever made them, by the name of a network of theirs.
+pub async fn cluster_ranges(engine: &Engine) -> Result<Vec<(String, Ipv4Net)>> {
+    let mut ranges = Vec::new();
+    for network in engine.docker.list_networks(None).await? {
+        let listed = network.labels.and_then(|mut labels| labels.remove(RANGES_LABEL)).unwrap_or_default();
+        let name = network.name.unwrap_or_default();
+        ranges.extend(listed.split(',').filter_map(|range| Some((name.clone(), range.parse().ok()?))));
     }
-    Ok(subnets)
+    Ok(ranges)
 }
 
-/// Makes a network on the first /24 that neither the engine nor this machine routes.
-async fn create_one(cluster: &Cluster, name: String) -> Result<Ipv4Net> {
-    let mut taken: Vec<Ipv4Net> = subnets(&cluster.engine).await?.into_iter().map(|(_, subnet)| subnet).collect();
-    if cluster.engine.network_namespace.is_none() {
-        let table = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-        taken.extend(routes(&table).into_iter().map(|route| route.range));
-    }
+/// Makes the cluster's network, or its two.
+pub async fn create(cluster: &Cluster) -> Result<()> {
     // Inside another container, the default bridge's MTU is how the user says what fits.
     let bridge = optional(cluster.engine.docker.inspect_network("bridge", None).await)?;
     let mtu = bridge.and_then(|bridge| bridge.options?.remove(MTU_OPTION));
+    let mut labels = cluster.labels();
+    labels.insert(RANGES_LABEL.to_owned(), format!("{},{}", cluster.plan.pod_range, cluster.plan.service_range));
 
-    for subnet in free(&taken) {
+    for (name, subnet) in [cluster.network(), cluster.workers_network()].into_iter().zip(&cluster.plan.node_ranges) {
         let config = IpamConfig { subnet: Some(subnet.to_string()), ..Default::default() };
         let request = NetworkCreateRequest {
-            name: name.clone(),
+            name,
             driver: Some("bridge".to_owned()),
             ipam: Some(Ipam { config: Some(vec![config]), ..Default::default() }),
             options: mtu.as_ref().map(|mtu| HashMap::from([(MTU_OPTION.to_owned(), mtu.clone())])),
-            labels: Some(cluster.labels()),
+            labels: Some(labels.clone()),
             ..Default::default()
         };
         let docker = cluster.engine.docker.clone();
-        match cluster.creating.spawn(async move { docker.create_network(request).await }).await? {
-            Ok(_) => return Ok(subnet),
-            // Another run was quicker.
-            Err(error) if error.to_string().contains("overlaps") => {}
-            Err(error) => return Err(error.into()),
-        }
+        let created = cluster.creating.spawn(async move { docker.create_network(request).await }).await?;
+        created.with_context(|| format!("making a network on {subnet}"))?;
     }
-    bail!("every /24 of {NODE_RANGES} overlaps a Docker network or a route of this machine")
-}
-
-pub fn free(taken: &[Ipv4Net]) -> impl Iterator<Item = Ipv4Net> {
-    let subnets = NODE_RANGES.subnets(24).into_iter().flatten();
-    subnets.filter(|subnet| !taken.iter().any(|other| overlap(*other, *subnet)))
-}
-
-pub fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
-    a.contains(&b) || b.contains(&a)
+    Ok(())
 }
 
 /// The destinations in Linux's `/proc/net/route`, less the default route and a VPN's halves of it.
@@ -117,15 +104,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_subnet_is_clear_of_networks_and_routes() {
+    fn default_routes_are_no_obstacle() {
         let table = "Iface Destination Gateway Flags RefCnt Use Metric Mask\n\
                      eth0 00000000 010011AC 0003 0 0 0 00000000\n\
                      tun0 00000080 00000000 0003 0 0 0 00000080\n\
                      tun0 00001CAC 00000000 0001 0 0 0 0000FFFF\n";
-        let mut taken: Vec<Ipv4Net> = routes(table).into_iter().map(|route| route.range).collect();
-        assert_eq!(taken, ["172.28.0.0/16".parse().unwrap()]);
-        taken.push("172.29.0.128/25".parse().unwrap());
-        assert_eq!(free(&taken).next(), "172.29.1.0/24".parse().ok());
-        assert_eq!(free(&["172.16.0.0/12".parse().unwrap()]).next(), None);
+        assert_eq!(routes(table), [Route { interface: "tun0".into(), range: "172.28.0.0/16".parse().unwrap() }]);
     }
 }

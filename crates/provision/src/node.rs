@@ -1,12 +1,18 @@
 //! Running commands in a node's container.
 
-use std::{io::Read, pin::Pin, time::Duration};
+use std::{
+    fs::File,
+    io::{Read, Seek, Write},
+    pin::Pin,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use bollard::{
     Docker,
     container::LogOutput,
     exec::{CreateExecOptions, StartExecResults},
+    query_parameters::DownloadFromContainerOptions,
 };
 use futures::{Stream, TryStreamExt};
 use ipnet::Ipv4Net;
@@ -14,6 +20,9 @@ use nodeproof_host::{blocking, process::last_lines, retry, within};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::{BRIEF, optional};
+
+/// How many of the last bytes that a command printed are kept to explain its failure.
+const KEPT_FOR_ERRORS: usize = 64 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -49,19 +58,40 @@ impl Node {
 
     /// Runs a command with `input` as its standard input, and gives its standard output.
     pub async fn feed(&self, command: &[&str], input: impl Read + Send + 'static, limit: Duration) -> Result<String> {
+        let mut stdout = Vec::new();
+        self.pipe(command, input, &mut stdout, limit).await?;
+        Ok(String::from_utf8_lossy(&stdout).into_owned())
+    }
+
+    /// Runs a command whose standard output is large, and gives that as a file.
+    pub(crate) async fn capture(&self, command: &[&str]) -> Result<File> {
+        let mut file = tempfile::tempfile()?;
+        self.pipe(command, std::io::empty(), &mut file, 5 * BRIEF).await?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    async fn pipe(
+        &self,
+        command: &[&str],
+        input: impl Read + Send + 'static,
+        stdout: &mut (impl Write + Send),
+        limit: Duration,
+    ) -> Result<()> {
         let program = match command {
             ["sh", "-ac", _, _, program, ..] | [program, ..] => program,
             [] => "",
         };
         let run = within(limit, "waiting for it", async {
             let Attached { id, input: sink, mut output } = self.attach(command).await?;
-            let (mut stdout, mut printed) = (Vec::new(), Vec::new());
+            let mut printed = Vec::new();
             let read = async {
                 while let Some(chunk) = output.try_next().await? {
                     if let LogOutput::StdOut { message } = &chunk {
-                        stdout.extend_from_slice(message);
+                        stdout.write_all(message)?;
                     }
                     printed.extend_from_slice(chunk.as_ref());
+                    printed.drain(..printed.len().saturating_sub(KEPT_FOR_ERRORS));
                 }
                 anyhow::Ok(())
             };
@@ -72,7 +102,7 @@ impl Node {
             });
             // A command that fails stops reading, so its own words say more than the broken pipe.
             match code.await? {
-                0 => sent.and(read).map(|()| String::from_utf8_lossy(&stdout).into_owned()),
+                0 => sent.and(read),
                 code => bail!("exit status {code}: {}", last_lines(&String::from_utf8_lossy(&printed))),
             }
         });
@@ -92,6 +122,17 @@ impl Node {
             StartExecResults::Attached { input, output } => Ok(Attached { id, input, output }),
             StartExecResults::Detached => bail!("the engine did not attach to the command"),
         }
+    }
+
+    /// A small file, if it exists. This works on a stopped container too.
+    pub async fn read(&self, path: &str) -> Result<Option<String>> {
+        let options = DownloadFromContainerOptions { path: path.to_owned() };
+        let chunks = self.docker.download_from_container(&self.name, Some(options)).map_ok(Vec::from).try_concat();
+        let Some(archive) = within(BRIEF, "reading a file", async { optional(chunks.await) }).await? else {
+            return Ok(None);
+        };
+        let mut archive = tar::Archive::new(archive.as_slice());
+        archive.entries()?.next().map(|entry| Ok(std::io::read_to_string(entry?)?)).transpose()
     }
 
     /// Replaces a file in one step, so that no watcher sees half of it.

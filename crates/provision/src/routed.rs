@@ -14,13 +14,13 @@ use crate::{BRIEF, Cluster, Node, split};
 
 pub(crate) const CONFIG: &str = "/etc/cni/net.d/10-routed.conflist";
 
-/// Connects the pods of these nodes, all of which must have registered. It may be repeated with more.
-pub async fn install(cluster: &Cluster, client: &Client, names: &[String]) -> Result<()> {
-    let members = try_join_all(names.iter().map(|name| async move {
-        let node = cluster.engine.node(name);
-        anyhow::Ok((node.address().await?, pod_range(client, name).await?, node))
-    }))
-    .await?;
+/// Connects the pods of every node that runs and has registered. It may be repeated after any change.
+pub async fn install(cluster: &Cluster, client: &Client) -> Result<()> {
+    let members = try_join_all(cluster.running_nodes().await?.into_iter().map(|node| async move {
+        let Some(range) = pod_range(client, &node.name).await? else { return Ok(None) };
+        anyhow::Ok(Some((node.address().await?, range, node)))
+    }));
+    let members: Vec<_> = members.await?.into_iter().flatten().collect();
 
     try_join_all(members.iter().map(|(_, range, node)| async {
         let peers = members.iter().filter(|(.., peer)| peer.name != node.name);
@@ -49,10 +49,11 @@ pub async fn install(cluster: &Cluster, client: &Client, names: &[String]) -> Re
     .map(drop)
 }
 
-async fn pod_range(client: &Client, name: &str) -> Result<Ipv4Net> {
+async fn pod_range(client: &Client, name: &str) -> Result<Option<Ipv4Net>> {
     let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
     retry(BRIEF, &format!("waiting for the pod range of {name}"), || async {
-        Ok(api.get(name).await?.spec.and_then(|spec| spec.pod_cidr).context("it has none")?.parse()?)
+        let Some(node) = api.get_opt(name).await? else { return Ok(None) };
+        Ok(Some(node.spec.and_then(|spec| spec.pod_cidr).context("it has none")?.parse()?))
     })
     .await
 }

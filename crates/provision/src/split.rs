@@ -4,9 +4,8 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bollard::models::{ContainerCreateBody, EndpointSettings, HostConfig, NetworkConnectRequest};
-use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 use nodeproof_model::{Exposure, Path, Topology};
 
@@ -19,10 +18,11 @@ pub(crate) const FAR_END: &str = "169.254.77.1";
 /// The gateway's routes for what comes out of a tunnel. Its main table carries the tunnels themselves.
 const TABLE: &str = "100";
 
-/// Makes one end of a tunnel. Its arguments are the link's name, id, peer, and own and far hardware address.
+/// Makes one end of a tunnel anew. Its arguments are the link's name, id, peer, and own and far hardware address.
 ///
 /// The port is not 4789, on which Felix drops VXLAN from anyone who is not a node.
-const LINK: &str = r#"ip link add "$1" address "$4" mtu $(($(cat /sys/class/net/eth0/mtu) - 50)) type vxlan id "$2" remote "$3" dstport 8472 nolearning
+const LINK: &str = r#"[ ! -e "/sys/class/net/$1" ] || ip link delete "$1"
+    ip link add "$1" address "$4" mtu $(($(cat /sys/class/net/eth0/mtu) - 50)) type vxlan id "$2" remote "$3" dstport 8472 nolearning
     ip link set "$1" up
     ip neighbour replace "$FAR" lladdr "$5" dev "$1" nud permanent"#;
 const NODE_MAC: &str = "02:4e:50:00:00:01";
@@ -32,8 +32,8 @@ fn gateway(cluster: &Cluster) -> Node {
     cluster.engine.node(&cluster.gateway_name())
 }
 
-/// Starts the gateway on both networks. To the workers it has the control plane's name.
-pub async fn start_gateway(cluster: &Cluster, image: &str) -> Result<()> {
+/// Creates the gateway on both networks. To the workers it has the control plane's name.
+pub async fn create_gateway(cluster: &Cluster, image: &str) -> Result<()> {
     let node = gateway(cluster);
     let body = ContainerCreateBody {
         image: Some(image.to_owned()),
@@ -48,17 +48,16 @@ pub async fn start_gateway(cluster: &Cluster, image: &str) -> Result<()> {
     cluster.create_container(&node.name, body).await?;
     let settings = EndpointSettings { aliases: Some(vec![cluster.plan.control_plane()]), ..Default::default() };
     let request = NetworkConnectRequest { container: node.name.clone(), endpoint_config: Some(settings) };
-    node.docker.connect_network(&cluster.workers_network(), request).await?;
-    Ok(node.docker.start_container(&node.name, None).await?)
+    Ok(node.docker.connect_network(&cluster.workers_network(), request).await?)
 }
 
-/// Opens the gateway, once it has been seen that there is no way round it.
-pub async fn expose(cluster: &Cluster, exposure: Exposure) -> Result<()> {
+/// Starts the gateway if it is stopped, and points it at the control plane. Gives whether it was stopped.
+pub async fn open_gateway(cluster: &Cluster) -> Result<bool> {
     let (gateway, server) = (gateway(cluster), cluster.control_plane().address().await?);
-    let worker = cluster.engine.node(&cluster.plan.workers.first().context("there is no worker")?.name);
-    let direct = look::connect(&worker, Path::NodeToApiEndpoint, (server, 6443).into()).await?;
-    ensure!(!direct.worked(), "the engine does not keep its networks apart: {} reaches {server} directly", worker.name);
-
+    let stopped = !gateway.is_running().await?;
+    if stopped {
+        gateway.docker.start_container(&gateway.name, None).await?;
+    }
     let exposed = gateway.subnet_on(&cluster.workers_network()).await?.addr();
     let chains = format!(
         "chain arriving {{ type nat hook prerouting priority -100; ip daddr {exposed} tcp dport 6443 dnat to {server}; }}
@@ -68,20 +67,30 @@ pub async fn expose(cluster: &Cluster, exposure: Exposure) -> Result<()> {
     gateway
         .shell("sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0", &[])
         .await?;
-    if exposure == Exposure::Full {
-        try_join_all(cluster.plan.node_names().iter().map(|name| tunnel(cluster, &gateway, name))).await?;
-    }
+    Ok(stopped)
+}
+
+/// Shows that a worker which has no tunnel yet has no way round the gateway.
+pub async fn check_apart(cluster: &Cluster, worker: &Node) -> Result<()> {
+    let server = cluster.control_plane().address().await?;
+    let direct = look::connect(worker, Path::NodeToApiEndpoint, (server, 6443).into()).await?;
+    ensure!(!direct.worked(), "the engine does not keep its networks apart: {} reaches {server} directly", worker.name);
     Ok(())
 }
 
 /// The number of a node's tunnel, and the name of the gateway's end of it.
-fn link(cluster: &Cluster, name: &str) -> Result<(String, String)> {
-    let number = cluster.plan.node_names().iter().position(|node| node == name).context("it is not in the plan")? + 1;
-    Ok((number.to_string(), format!("node{number}")))
+fn link(cluster: &Cluster, name: &str) -> (String, String) {
+    let number = cluster.plan.number(name) + 1;
+    (number.to_string(), format!("node{number}"))
 }
 
-async fn tunnel(cluster: &Cluster, gateway: &Node, name: &str) -> Result<()> {
-    let (node, (id, gateway_end)) = (cluster.engine.node(name), link(cluster, name)?);
+/// Gives a node its tunnel to the gateway, if the exposure has tunnels. It may be repeated after any change.
+pub async fn tunnel(cluster: &Cluster, node: &Node) -> Result<()> {
+    if cluster.plan.topology != (Topology::Split { exposure: Exposure::Full }) {
+        return Ok(());
+    }
+    let (gateway, name) = (gateway(cluster), node.name.as_str());
+    let (id, gateway_end) = link(cluster, name);
     let mut sides = [cluster.network(), cluster.workers_network()];
     if name != cluster.plan.control_plane() {
         sides.reverse();
@@ -90,7 +99,8 @@ async fn tunnel(cluster: &Cluster, gateway: &Node, name: &str) -> Result<()> {
     let (address, script) = (node.address().await?, format!("FAR={FAR_END}\n{LINK}"));
 
     gateway.shell(&script, &[&gateway_end, &id, &address.to_string(), GATEWAY_MAC, NODE_MAC]).await?;
-    gateway.run(&["ip", "rule", "add", "iif", &gateway_end, "lookup", TABLE]).await?;
+    let rule = r#"ip rule delete iif "$1" 2>/dev/null || true; ip rule add iif "$1" lookup "$2""#;
+    gateway.shell(rule, &[&gateway_end, TABLE]).await?;
     deliver(cluster, Ipv4Net::from(address), name).await?;
 
     node.shell(&script, &[TUNNEL, &id, &near.to_string(), NODE_MAC, GATEWAY_MAC]).await?;
@@ -117,7 +127,7 @@ async fn tunnel(cluster: &Cluster, gateway: &Node, name: &str) -> Result<()> {
 
 /// Has the gateway send a range down a node's tunnel.
 pub(crate) async fn deliver(cluster: &Cluster, range: Ipv4Net, name: &str) -> Result<()> {
-    let (_, link) = link(cluster, name)?;
+    let (_, link) = link(cluster, name);
     let route = ["ip", "route", "replace", &range.to_string(), "via", FAR_END, "dev", &link, "onlink", "table", TABLE];
     gateway(cluster).run(&route).await.map(drop)
 }

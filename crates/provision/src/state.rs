@@ -50,7 +50,7 @@ impl State {
 
     /// `name` must be a valid cluster name.
     pub fn load(home: &Home, name: &str) -> Result<Option<State>> {
-        let path = home.state("clusters")?.join(name).join(FILE);
+        let path = State::directory(home, name)?.join(FILE);
         let read = || {
             let json: serde_json::Value = match fs::read(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -58,9 +58,18 @@ impl State {
             };
             let newer = json["format"].as_u64().is_some_and(|format| format > FORMAT.into());
             ensure!(!newer, "a newer nodeproof wrote it; upgrade this one");
-            Ok(Some(serde_json::from_value(json)?))
+            let mut state: State = serde_json::from_value(json)?;
+            if state.plan.node_ranges.is_empty() {
+                state.plan.node_ranges.clone_from(&state.environment.node_ranges);
+            }
+            Ok(Some(state))
         };
         read().with_context(|| format!("reading {}", path.display()))
+    }
+
+    /// A cluster's own directory. Only the user can read it, and it goes when the cluster does.
+    pub fn directory(home: &Home, name: &str) -> Result<PathBuf> {
+        Ok(home.state("clusters")?.join(name))
     }
 
     /// The names of all clusters, in order.
@@ -87,10 +96,9 @@ impl Claim {
     }
 
     pub fn is_held(home: &Home, name: &str) -> Result<bool> {
-        Ok(Lock::try_shared(&home.state("clusters")?.join(name).join("lock"))?.is_none())
+        Ok(Lock::try_shared(&State::directory(home, name)?.join("lock"))?.is_none())
     }
 
-    /// Only the user can read it. It goes when the cluster does.
     pub fn directory(&self) -> &Path {
         &self.directory
     }
@@ -99,7 +107,7 @@ impl Claim {
         write_atomically(&self.directory.join(FILE), &serde_json::to_vec_pretty(state)?, 0o600)
     }
 
-    pub fn forget(self) -> Result<()> {
+    pub fn forget(&self) -> Result<()> {
         fs::remove_dir_all(&self.directory).with_context(|| format!("removing {}", self.directory.display()))
     }
 }

@@ -2,37 +2,31 @@
 
 use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use bollard::{
-    models::{ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum},
-    query_parameters::LogsOptions,
-};
-use futures::TryStreamExt;
+use anyhow::{Context, Result, ensure};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Node as NodeObject, Secret};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
-use nodeproof_host::{process::last_lines, retry, sha256, within};
+use nodeproof_host::{retry, sha256, within};
 use nodeproof_model::{ErrorKind, Observation, Path, Plan, PlannedWorker, QUARANTINE_TAINT};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 
-use crate::{BRIEF, Cluster, Node, found, random_text};
+use crate::{BRIEF, Cluster, Node, control_plane::KUBEADM_CONFIG, found, power, random_text};
 
-const BOOT: Duration = Duration::from_secs(120);
 const JOIN: Duration = Duration::from_secs(150);
 /// A token is deleted when its join ends. This bounds its life if we die first.
 const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(5);
 /// Says which worker a token is for.
 const TOKEN_LABEL: &str = "nodeproof/worker";
-/// kind's node images look here for the configuration that kubeadm ran with.
-const JOIN_CONFIG: &str = "/kind/kubeadm.conf";
+const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
 /// Creates and starts a worker's container, and waits for its containerd.
 ///
-/// It carries our labels and not kind's, or kind would refuse to make the control plane beside it.
+/// It carries our labels and not kind's, so kind never takes it for one of its own nodes.
 pub async fn boot(cluster: &Cluster, name: &str, image: &str) -> Result<Node> {
     let node = cluster.engine.node(name);
     let body = ContainerCreateBody {
@@ -44,11 +38,34 @@ pub async fn boot(cluster: &Cluster, name: &str, image: &str) -> Result<Node> {
         ..Default::default()
     };
     cluster.create_container(name, body).await?;
-    node.docker.start_container(name, None).await?;
-    // On cgroup v2, an exec before systemd has set itself up would spoil the root cgroup.
-    within(BOOT, &format!("waiting for {name} to boot"), await_systemd(&node)).await?;
-    retry(BOOT, "waiting for containerd", || node.run(&["ctr", "version"])).await?;
+    power::start(&node).await?;
     Ok(node)
+}
+
+/// Gives a worker the containerd configuration that kind's patches have made for the control plane.
+pub async fn adopt_containerd_config(cluster: &Cluster, node: &Node) -> Result<()> {
+    node.write(CONTAINERD_CONFIG, "644", cluster.control_plane().run(&["cat", CONTAINERD_CONFIG]).await?).await?;
+    node.shell("systemctl restart containerd && ctr version", &[]).await
+}
+
+/// Waits until a worker has registered, and gives it its pool's labels.
+///
+/// The kubelet may not give itself such labels as `node-role.kubernetes.io/worker`, so they go by the API.
+pub async fn label(plan: &Plan, client: &Client, worker: &PlannedWorker) -> Result<()> {
+    let labels = plan.pool(&worker.pool).map(|pool| pool.labels.clone()).unwrap_or_default();
+    let (api, patch) = (Api::<NodeObject>::all(client.clone()), json!({ "metadata": { "labels": labels } }));
+    retry(BRIEF, "waiting for the node to register", || async {
+        Ok(api.patch(&worker.name, &PatchParams::default(), &Patch::Merge(&patch)).await.map(drop)?)
+    })
+    .await
+}
+
+/// Removes a worker's container and, where the API server can be reached, its Node.
+pub async fn remove(cluster: &Cluster, client: Option<&Client>, name: &str) -> Result<()> {
+    cluster.remove_container(name).await?;
+    let Some(api) = client.map(|client| Api::<NodeObject>::all(client.clone())) else { return Ok(()) };
+    within(BRIEF, "deleting the node", async { found(api.delete(name, &DeleteParams::default()).await).map(drop) })
+        .await
 }
 
 /// What a kind node image needs from its container.
@@ -73,18 +90,6 @@ fn host_config(cluster: &Cluster) -> HostConfig {
         binds: Some(binds),
         ..Default::default()
     }
-}
-
-async fn await_systemd(node: &Node) -> Result<()> {
-    let options = LogsOptions { follow: true, stdout: true, stderr: true, ..Default::default() };
-    let (mut chunks, mut console) = (node.docker.logs(&node.name, Some(options)), String::new());
-    while let Some(chunk) = chunks.try_next().await? {
-        console += &String::from_utf8_lossy(chunk.as_ref());
-        if console.lines().any(|line| line.contains("Reached target") && line.contains("Multi-User System")) {
-            return Ok(());
-        }
-    }
-    bail!("{} stopped while booting: {}", node.name, last_lines(&console))
 }
 
 /// A token for one worker, and the CA that it is to trust.
@@ -172,8 +177,9 @@ impl Invitation {
     /// Runs `kubeadm join`, then deletes the token.
     pub async fn join(self, cluster: &Cluster, client: &Client, worker: &PlannedWorker) -> Result<Option<FailedJoin>> {
         let node = cluster.engine.node(&worker.name);
-        node.write(JOIN_CONFIG, "600", self.config(&cluster.plan, worker, node.address().await?).to_string()).await?;
-        let join = Node::as_on_login(&["kubeadm", "join", "--config", JOIN_CONFIG]);
+        node.write(KUBEADM_CONFIG, "600", self.config(&cluster.plan, worker, node.address().await?).to_string())
+            .await?;
+        let join = Node::as_on_login(&["kubeadm", "join", "--config", KUBEADM_CONFIG]);
         let failed = match node.feed(&join, std::io::empty(), JOIN).await {
             Ok(_) => None,
             Err(error) => Some(FailedJoin {
@@ -201,6 +207,9 @@ impl Invitation {
 
     fn config(&self, plan: &Plan, worker: &PlannedWorker, address: Ipv4Addr) -> Value {
         let argument = |name, value: String| json!({ "name": name, "value": value });
+        let of_pool = plan.pool(&worker.pool).into_iter().flat_map(|pool| &pool.taints).map(|taint| json!(taint));
+        let taints: Vec<Value> =
+            [json!({ "key": QUARANTINE_TAINT, "effect": "NoSchedule" })].into_iter().chain(of_pool).collect();
         json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",
             "kind": "JoinConfiguration",
@@ -212,8 +221,8 @@ impl Invitation {
             "nodeRegistration": {
                 "name": worker.name,
                 "criSocket": "unix:///run/containerd/containerd.sock",
-                // The kubelet registers with this, so there is no moment in which the node lacks it.
-                "taints": [{ "key": QUARANTINE_TAINT, "effect": "NoSchedule" }],
+                // The kubelet registers with these, so there is no moment in which the node lacks them.
+                "taints": taints,
                 "kubeletExtraArgs": [
                     argument("node-ip", address.to_string()),
                     argument("node-labels", format!("nodeproof/pool={}", worker.pool)),

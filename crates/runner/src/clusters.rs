@@ -1,6 +1,12 @@
 //! Kept clusters: listing them, looking inside them and removing them.
 
-use std::{ffi::OsString, io::IsTerminal, os::unix::process::ExitStatusExt, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    io::IsTerminal,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result, ensure};
 use jiff::Timestamp;
@@ -8,14 +14,14 @@ use nodeproof_host::{Home, process, write_atomically};
 use nodeproof_model::{Cni, EngineKind};
 use nodeproof_offline::PrivateEngine;
 use nodeproof_provision::{
-    Cluster,
+    ApiAccess, Cluster,
     state::{Claim, State},
 };
 use serde::Serialize;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, engines::Lease};
+use crate::{Error, engines::Lease, forwarding};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,7 +84,7 @@ async fn is_running(home: &Home, state: &State) -> Result<bool> {
     opened.close().await.and(running)
 }
 
-fn load(home: &Home, name: &str) -> Result<State, Error> {
+pub(crate) fn load(home: &Home, name: &str) -> Result<State, Error> {
     match State::load(home, &nodeproof_plan::cluster_name(name)?)? {
         Some(state) => Ok(state),
         None => Err(Error::Usage(match State::names(home)?.as_slice() {
@@ -98,7 +104,8 @@ pub(crate) fn claim(home: &Home, name: &str) -> Result<(State, Claim), Error> {
 pub async fn down(home: &Home, name: &str) -> Result<(), Error> {
     let (state, claim) = claim(home, name)?;
     let opened = Opened::of(home, &state).await?;
-    let removed = opened.cluster.tear_down().await.and_then(|()| claim.forget());
+    let stopped = forwarding::stop(claim.directory()).await;
+    let removed = opened.cluster.tear_down().await.and(stopped).and_then(|()| claim.forget());
     Ok(removed.and(opened.close().await)?)
 }
 
@@ -137,36 +144,64 @@ impl Opened {
     /// Runs kubectl on this machine, so that it sees the user's files, and gives its exit status.
     pub async fn kubectl(&self, home: &Home, arguments: &[OsString], cancel: &CancellationToken) -> Result<u8, Error> {
         self.check_running(&self.cluster.plan.control_plane()).await?;
-        let (program, access) = tokio::try_join!(self.kubectl_program(home), self.cluster.dial())?;
-        let scratch = tempfile::tempdir().context("making a directory for the kubeconfig")?;
-        let kubeconfig = scratch.path().join("kubeconfig");
-        write_atomically(&kubeconfig, serde_json::json!(access.kubeconfig).to_string().as_bytes(), 0o600)?;
-        let mut kubectl = Command::new(program);
-        kubectl.args(arguments).env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", scratch.path().join("cache"));
-        Ok(pass_through(&mut kubectl, cancel).await?)
+        let kubectl = Kubectl::of(home, &self.cluster).await?;
+        Ok(pass_through(kubectl.configure(Command::new(&kubectl.program).args(arguments)), cancel).await?)
     }
 
-    /// The control plane's own, which has no version skew, where it can run here. Otherwise the user's.
-    async fn kubectl_program(&self, home: &Home) -> Result<PathBuf> {
-        if !cfg!(target_os = "linux") {
-            return Ok("kubectl".into());
-        }
-        let node = self.cluster.control_plane();
-        let version = self.cluster.kubernetes_version().await?;
-        let copy = |directory: PathBuf| async move {
-            let mut docker = self.cluster.engine.cli();
-            docker
-                .args(["cp", "--follow-link", &format!("{}:/usr/bin/kubectl", node.name)])
-                .arg(directory.join("kubectl"));
-            process::output(&mut docker, Duration::from_secs(120)).await.map(drop)
-        };
-        Ok(home.cached(&format!("kubectl-{version}"), copy).await?.join("kubectl"))
+    /// An administrator's kubeconfig that works for as long as the cluster does.
+    pub async fn kubeconfig(&self, home: &Home) -> Result<serde_json::Value> {
+        self.check_running(&self.cluster.plan.control_plane()).await?;
+        Ok(serde_json::json!(forwarding::kubeconfig(home, &self.cluster).await?))
     }
 
     async fn check_running(&self, node: &str) -> Result<()> {
         ensure!(self.cluster.engine.node(node).is_running().await?, "the container {node} is not running");
         Ok(())
     }
+}
+
+/// A kubectl, and a kubeconfig that works while this value lives.
+pub(crate) struct Kubectl {
+    program: PathBuf,
+    scratch: tempfile::TempDir,
+    _access: ApiAccess,
+}
+
+impl Kubectl {
+    pub async fn of(home: &Home, cluster: &Cluster) -> Result<Kubectl> {
+        let (program, access) = tokio::try_join!(kubectl_program(home, cluster), cluster.dial())?;
+        let scratch = tempfile::tempdir().context("making a directory for the kubeconfig")?;
+        let kubeconfig = serde_json::json!(access.kubeconfig).to_string();
+        write_atomically(&scratch.path().join("kubeconfig"), kubeconfig.as_bytes(), 0o600)?;
+        Ok(Kubectl { program, scratch, _access: access })
+    }
+
+    /// Where the program is, unless it is the user's own.
+    pub fn directory(&self) -> Option<&Path> {
+        self.program.parent().filter(|directory| directory.is_absolute())
+    }
+
+    /// Points a command at the cluster, and away from the user's own kubeconfig and cache.
+    pub fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .env("KUBECONFIG", self.scratch.path().join("kubeconfig"))
+            .env("KUBECACHEDIR", self.scratch.path().join("cache"))
+    }
+}
+
+/// The control plane's own, which has no version skew, where it can run here. Otherwise the user's.
+async fn kubectl_program(home: &Home, cluster: &Cluster) -> Result<PathBuf> {
+    if !cfg!(target_os = "linux") {
+        return Ok("kubectl".into());
+    }
+    let (source, version) =
+        (format!("{}:/usr/bin/kubectl", cluster.plan.control_plane()), cluster.kubernetes_version().await?);
+    let copy = |directory: PathBuf| async move {
+        let mut docker = cluster.engine.cli();
+        docker.args(["cp", "--follow-link", &source]).arg(directory.join("kubectl"));
+        process::output(&mut docker, Duration::from_secs(120)).await.map(drop)
+    };
+    Ok(home.cached(&format!("kubectl-{version}"), copy).await?.join("kubectl"))
 }
 
 /// This wait alone has no deadline: the command is the user's, and may be a shell.

@@ -17,9 +17,9 @@ pub(crate) enum Lease {
 
 impl Lease {
     pub async fn choose(context: &Context, recorder: &Recorder, choice: EngineChoice, survey: Survey) -> Result<Lease> {
-        match (survey.host, survey.state) {
-            (Some(engine), _) => return Ok(Lease::Host(engine)),
-            (None, EngineState::Replaceable(why)) if choice == EngineChoice::Auto => {
+        match survey {
+            Survey::Host(engine) => return Ok(Lease::Host(engine)),
+            Survey::Other(EngineState::Replaceable(why)) if choice == EngineChoice::Auto => {
                 recorder.fall_back(Part::Engine, "Using a private Docker engine with no route out.", why);
             }
             _ => {}

@@ -5,15 +5,16 @@ use nodeproof_doctor::{Check, EngineState, Facts, Fitness, Needs, examine};
 use nodeproof_host::Home;
 use nodeproof_model::{CniChoice, Condition, EngineChoice, EventKind, Exposure, Plan, Topology};
 use nodeproof_offline::PrivateEngine;
+use nodeproof_plan::{Flags, Scenario};
 use nodeproof_provision::{Engine, agent::Agent};
 
-use crate::recorder::Recorder;
+use crate::{Error, leases, recorder::Recorder};
 
 /// The engine that a plan would run on, found without starting one.
-pub(crate) struct Survey {
-    /// `None` unless the user's engine is the one.
-    pub host: Option<Engine>,
-    pub state: EngineState,
+pub(crate) enum Survey {
+    Host(Engine),
+    /// Why the user's engine is not the one, and whether a private one can be.
+    Other(EngineState),
 }
 
 impl Survey {
@@ -24,7 +25,7 @@ impl Survey {
             agent.try_privileged(&engine).await.map(|()| engine)
         };
         let unfit = match host.await {
-            Ok(engine) => return Survey { host: Some(engine), state: EngineState::Fit },
+            Ok(engine) => return Survey::Host(engine),
             Err(error) => format!("{error:#}"),
         };
         let state = match PrivateEngine::check_possible() {
@@ -35,36 +36,42 @@ impl Survey {
             }
             Err(why) => EngineState::Unusable(format!("{unfit}; and a private engine cannot run: {why}")),
         };
-        Survey { host: None, state }
+        Survey::Other(state)
     }
 
-    async fn examine(&self, home: &Home, plan: &Plan) -> Result<Vec<Check>> {
+    async fn examine(&self, home: &Home, plan: &Plan, no_ranges: Option<&str>) -> Result<Vec<Check>> {
         let needs = Needs {
             nodes: plan.node_names().len(),
             kubernetes: plan.workers.iter().map(|worker| worker.kubernetes).fold(plan.kubernetes, Ord::max),
             calico: plan.cni == CniChoice::Calico,
             vxlan: plan.topology == Topology::Split { exposure: Exposure::Full },
+            no_ranges,
         };
-        Ok(examine(&Facts::gather(self.state.clone(), self.host.as_ref(), &home.state("")?).await, needs))
+        let (state, host) = match self {
+            Survey::Host(engine) => (EngineState::Fit, Some(engine)),
+            Survey::Other(state) => (state.clone(), None),
+        };
+        Ok(examine(&Facts::gather(state, host, &home.state("")?).await, needs))
     }
 
     /// Records what is not fine as conditions, and fails if any of it is fatal.
     pub async fn insist(&self, home: &Home, plan: &Plan, recorder: &Recorder) -> Result<()> {
         let mut fatal = Vec::new();
-        for Check { name, status, finding, remedy } in self.examine(home, plan).await? {
+        for Check { name, status, finding, remedy } in self.examine(home, plan, None).await? {
             // An engine that is replaced is on record as a fallback.
             let Some(remedy) = remedy.filter(|_| name != "engine" || status == Fitness::Fatal) else { continue };
             let message = format!("{finding}. {remedy}");
             fatal.extend((status == Fitness::Fatal).then(|| format!("{name}: {message}")));
-            let condition =
-                Condition { kind: "HostIsFit".to_owned(), pool: None, status: false, reason: name.to_owned(), message };
-            recorder.emit(EventKind::Condition { condition });
+            recorder.emit(EventKind::Condition { condition: Condition::unmet("HostIsFit", name, message) });
         }
         ensure!(fatal.is_empty(), "{}", fatal.join("\n"));
         Ok(())
     }
 }
 
-pub async fn doctor(home: &Home, agent: Agent, plan: &Plan) -> Result<Vec<Check>> {
-    Survey::make(agent, plan.engine).await.examine(home, plan).await
+pub async fn doctor(home: &Home, agent: Agent, scenario: &Scenario, flags: &Flags) -> Result<Vec<Check>, Error> {
+    // What is wrong on an empty host is the user's input. What is wrong only on this one is the host.
+    let plan = nodeproof_plan::resolve(scenario, flags, &Default::default())?.plan;
+    let no_ranges = leases::plan(home, scenario, flags).await.err().map(|error| error.to_string());
+    Ok(Survey::make(agent, plan.engine).await.examine(home, &plan, no_ranges.as_deref()).await?)
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use futures::future::join_all;
-use nodeproof_model::{Cni, Finding, NodeFacts, Outcome, Path};
+use nodeproof_model::{Cni, NodeFacts, Path};
 use nodeproof_probe::{Report, RuledOut};
 use nodeproof_provision::{
     Cluster, evidence,
@@ -58,10 +58,8 @@ impl Inspector<'_> {
 
     /// If anything went wrong, adds what each node sees to its facts, and stores evidence.
     pub async fn inspect(&self, mut report: Report) -> Report {
-        let went_wrong = |finding: &&Finding| {
-            finding.failures().next().is_some() || matches!(finding.outcome, Outcome::Error { .. })
-        };
-        let troubled = report.findings.iter().filter(went_wrong).map(|finding| finding.node.clone());
+        let troubled =
+            report.findings.iter().filter(|finding| finding.went_wrong()).map(|finding| finding.node.clone());
         let troubled: BTreeSet<String> = troubled.chain(self.absent.iter().map(|absent| absent.node.clone())).collect();
         if troubled.is_empty() {
             return report;

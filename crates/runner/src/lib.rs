@@ -3,28 +3,40 @@
 //! The runner emits events and prints nothing. Once a run has started, whatever happens to it ends
 //! in a [`Run`] with a verdict; an [`Error`] means that none was started.
 
-mod check;
 pub mod clusters;
 mod e2e;
 mod engines;
 mod fitness;
+pub mod forwarding;
 mod inspection;
+mod joining;
+mod kept;
+mod leases;
+mod loading;
 mod materials;
+mod preflight;
 mod proof;
 mod provisioning;
 mod recorder;
+mod restarting;
 mod sabotage;
+mod session;
+mod upgrading;
+mod user_command;
 
 use std::sync::Arc;
 
-pub use check::{Check, check};
 pub use e2e::{E2e, Keep, e2e};
 pub use fitness::doctor;
+pub use kept::{Kept, Work, on_kept};
+pub use leases::plan;
+pub use loading::{Loaded, load};
 use nodeproof_host::Home;
 use nodeproof_model::{Event, Run};
 pub use nodeproof_provision::agent::Agent;
 use nodeproof_store::Store;
 use tokio_util::sync::CancellationToken;
+pub use user_command::{COMMAND_STEP, UserCommand};
 
 /// Is told of every event, with the run as it stands after it.
 pub type Listener = Arc<dyn Fn(&Event, &Run) + Send + Sync>;

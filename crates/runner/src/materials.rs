@@ -10,9 +10,10 @@ use futures::future::try_join_all;
 use nodeproof_host::{archive, blocking};
 use nodeproof_model::{Cni, CniChoice, Image, ImageChoice, Part, Plan, Version};
 use nodeproof_offline::node_image;
-use nodeproof_provision::{Engine, calico::Manifest, images, kind::Kind};
+use nodeproof_plan::preflight::Programs;
+use nodeproof_provision::{Engine, Shelf, calico::Manifest, images, kind::Kind};
 
-use crate::{Context, Error, recorder::Recorder};
+use crate::{Context, Error, recorder::Recorder, session::Session};
 
 /// The files that the user named, read and found sound.
 pub(crate) struct Supplied {
@@ -40,58 +41,91 @@ impl Supplied {
 
 pub(crate) struct Materials {
     pub kind: Kind,
-    /// By the version in the plan, which may lack a patch.
-    pub node_images: BTreeMap<Version, String>,
+    pub node_images: NodeImages,
     /// `None` for the routed network.
     pub calico: Option<Manifest>,
-    /// To be loaded into every node.
-    pub archives: Vec<PathBuf>,
+}
+
+/// By the version in the plan, which may lack a patch.
+pub(crate) struct NodeImages(BTreeMap<Version, NodeImage>);
+
+pub(crate) struct NodeImage {
+    pub reference: String,
+    pub programs: Programs,
+}
+
+impl NodeImages {
+    pub fn of(&self, version: Version) -> Result<&NodeImage> {
+        self.0.get(&version).with_context(|| format!("there is no image of Kubernetes {version}"))
+    }
 }
 
 pub(crate) struct Quartermaster<'a> {
     pub context: &'a Context,
     pub recorder: &'a Recorder,
     pub engine: &'a Engine,
-    pub plan: &'a Plan,
-    /// Where files go that are needed only as long as the cluster is.
-    pub directory: &'a Path,
+}
+
+impl Session<'_> {
+    pub fn quartermaster(&self) -> Quartermaster<'_> {
+        Quartermaster { context: self.context, recorder: self.recorder, engine: &self.cluster.engine }
+    }
 }
 
 impl Quartermaster<'_> {
-    pub async fn gather(&self, supplied: Supplied) -> Result<Materials> {
+    /// The images for every node go on the shelf.
+    pub async fn gather(&self, plan: &Plan, supplied: Supplied, shelf: &Shelf) -> Result<Materials> {
         let recorder = self.recorder;
         let kind = async {
             let kind = Kind::locate(&self.context.home).await?;
             recorder.learn(|environment| environment.kind = Some(kind.describe()));
             Ok(kind)
         };
-        let (kind, node_images, (calico, archives)) = tokio::try_join!(
+        let versions = [plan.kubernetes].into_iter().chain(plan.workers.iter().map(|worker| worker.kubernetes));
+        let (kind, node_images, calico) = tokio::try_join!(
             recorder.step("get kind", None, kind),
-            recorder.step("get node images", None, self.node_images()),
-            recorder.step("get the pod network", None, self.pod_network(supplied)),
+            recorder.step("get node images", None, self.node_images(&plan.node_image, versions)),
+            recorder.step("get the pod network", None, self.pod_network(plan.cni, supplied, shelf)),
         )?;
-        Ok(Materials { kind, node_images, calico, archives })
+        let (image, wanted) = (node_images.of(plan.kubernetes)?, plan.kubernetes);
+        let (reference, held) = (&image.reference, image.programs.kubeadm);
+        ensure!(
+            wanted.admits(held),
+            "{reference} holds Kubernetes {held}, and the plan is for {wanted}; add --kubernetes {held}"
+        );
+        Ok(Materials { kind, node_images, calico })
     }
 
-    async fn node_images(&self) -> Result<BTreeMap<Version, String>> {
-        let mut references = BTreeMap::new();
-        for version in self.plan.workers.iter().map(|worker| worker.kubernetes).chain([self.plan.kubernetes]) {
-            if let std::collections::btree_map::Entry::Vacant(slot) = references.entry(version) {
-                let image = self.node_image(version).await?;
-                slot.insert(image.reference.clone());
-                self.recorder.learn(|environment| environment.images.push(image));
+    pub async fn node_images(
+        &self,
+        choice: &ImageChoice,
+        versions: impl IntoIterator<Item = Version>,
+    ) -> Result<NodeImages> {
+        let mut found = BTreeMap::new();
+        for version in versions {
+            if let std::collections::btree_map::Entry::Vacant(slot) = found.entry(version) {
+                let image = self.node_image(choice, version).await?;
+                let (kubelet, kubeadm) = images::program_versions(self.engine, &image.reference).await?;
+                slot.insert(NodeImage { reference: image.reference.clone(), programs: Programs { kubelet, kubeadm } });
+                if self.recorder.environment().images.iter().all(|known| known.reference != image.reference) {
+                    self.recorder.learn(|environment| environment.images.push(image));
+                }
             }
         }
-        Ok(references)
+        Ok(NodeImages(found))
     }
 
-    async fn node_image(&self, version: Version) -> Result<Image> {
+    async fn node_image(&self, choice: &ImageChoice, version: Version) -> Result<Image> {
         let stock = async { images::obtain(self.engine, &images::stock(version)?).await };
         let offline = async {
             let built = node_image::obtain(&self.context.home, self.engine, version).await;
             built.with_context(|| format!("building a node image of Kubernetes {version} from packages"))
         };
-        match &self.plan.node_image {
+        // The two kinds of image run different add-ons, so a cluster that has fallen back stays with that.
+        let has_fallen_back =
+            self.recorder.environment().fallbacks.iter().any(|fallback| fallback.part == Part::NodeImage);
+        match choice {
+            ImageChoice::Auto if has_fallen_back => offline.await,
             ImageChoice::Stock => stock.await,
             ImageChoice::Offline => offline.await,
             ImageChoice::Auto => match stock.await {
@@ -103,29 +137,23 @@ impl Quartermaster<'_> {
                     offline.await
                 }
             },
-            ImageChoice::Reference(reference) => {
-                let image = images::obtain(self.engine, reference).await?;
-                let held = images::kubernetes_version(self.engine, reference).await?;
-                ensure!(
-                    version.admits(held),
-                    "{reference} holds Kubernetes {held}, and the plan is for {version}; add --kubernetes {held}"
-                );
-                Ok(image)
-            }
+            ImageChoice::Reference(reference) => images::obtain(self.engine, reference).await,
         }
     }
 
-    async fn pod_network(&self, supplied: Supplied) -> Result<(Option<Manifest>, Vec<PathBuf>)> {
-        let calico = match self.plan.cni {
+    async fn pod_network(&self, choice: CniChoice, supplied: Supplied, shelf: &Shelf) -> Result<Option<Manifest>> {
+        let manifest = match choice {
             CniChoice::Routed => None,
-            CniChoice::Calico => Some(self.calico(&supplied).await.context("Calico cannot be had")?),
+            CniChoice::Calico => Some(self.calico(&supplied, shelf).await.context("Calico cannot be had")?),
             CniChoice::Auto => {
                 let summary = "Using the routed network. Calico and NetworkPolicy were not tested.";
-                let calico = self.calico(&supplied).await;
+                let calico = self.calico(&supplied, shelf).await;
                 calico.map_err(|error| self.recorder.fall_back(Part::Cni, summary, format!("{error:#}"))).ok()
             }
         };
-        let (manifest, saved) = calico.unzip();
+        for archive in &supplied.archives {
+            shelf.copy(archive).await?;
+        }
         self.recorder.learn(|environment| {
             environment.cni = Some(if manifest.is_some() { Cni::Calico } else { Cni::Routed });
             environment.cni_version = manifest.as_ref().and_then(Manifest::version);
@@ -137,11 +165,11 @@ impl Quartermaster<'_> {
             };
             environment.images.extend(supplied.images.into_iter().map(image));
         });
-        Ok((manifest, supplied.archives.into_iter().chain(saved.flatten()).collect()))
+        Ok(manifest)
     }
 
-    /// The manifest, and an archive of those of its images that the user's archives lack.
-    async fn calico(&self, supplied: &Supplied) -> Result<(Manifest, Option<PathBuf>)> {
+    /// Gives the manifest, and shelves those of its images that the user's archives lack.
+    async fn calico(&self, supplied: &Supplied, shelf: &Shelf) -> Result<Manifest> {
         let manifest = match &supplied.manifest {
             Some(manifest) => manifest.clone(),
             None => Manifest::published(&self.context.home).await.context("no --calico-manifest was given")?,
@@ -149,13 +177,12 @@ impl Quartermaster<'_> {
         let mut lacking = manifest.images();
         lacking.retain(|wanted| supplied.images.iter().all(|listed| listed.reference != *wanted));
         if lacking.is_empty() {
-            return Ok((manifest, None));
+            return Ok(manifest);
         }
         let obtained = try_join_all(lacking.iter().map(|reference| images::obtain(self.engine, reference))).await;
         let obtained = obtained.context("no --image-archive has all of Calico's images")?;
-        let path = self.directory.join("calico.tar");
-        images::save(self.engine, &lacking.iter().map(String::as_str).collect::<Vec<_>>(), &path).await?;
+        shelf.save(self.engine, &lacking.iter().map(String::as_str).collect::<Vec<_>>()).await?;
         self.recorder.learn(|environment| environment.images.extend(obtained));
-        Ok((manifest, Some(path)))
+        Ok(manifest)
     }
 }

@@ -187,8 +187,8 @@ mod tests {
             listener: Arc::new(|_, _| {}),
             reports: |_| Ok(Vec::new()),
         };
-        let plan =
-            nodeproof_plan::resolve(Scenario::default(), &Flags { cluster: "c".into(), ..Flags::default() }).unwrap();
+        let flags = Flags { cluster: "c".into(), ..Flags::default() };
+        let plan = nodeproof_plan::resolve(&Scenario::default(), &flags, &Default::default()).unwrap().plan;
         (Recorder::start(&context, Command::E2e, &plan, &plan.worker_names(), &[]).unwrap(), context.store)
     }
 

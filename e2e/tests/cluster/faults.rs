@@ -11,9 +11,7 @@ use crate::shared::{causes, cells, name, on};
 
 /// The faults that can be caused on a running cluster with this network, in the order to test them.
 pub fn of(cni: Cni) -> Vec<CauseCode> {
-    let applies = |code: &CauseCode| {
-        *code != CauseCode::Unknown && !code.strikes_at_join() && (cni == Cni::Calico || !code.needs_calico())
-    };
+    let applies = |code: &CauseCode| code.strikes_at_once() && (cni == Cni::Calico || !code.needs_calico());
     let mut codes: Vec<CauseCode> = CauseCode::ALL.iter().copied().filter(applies).collect();
     // This one restarts the API server, and the cluster is slow for a while afterwards.
     codes.sort_by_key(|code| *code == CauseCode::ApiEndpointUnroutable);

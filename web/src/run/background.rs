@@ -51,8 +51,7 @@ pub fn environment(run: &Run) -> impl IntoView + use<> {
     let images =
         run.environment.images.iter().map(|image| ("Image", format!("{} ({})", image.reference, image.source)));
     let lines = [("Run", run.id.clone())].into_iter().chain(run.environment.lines()).chain(images);
-    let lines =
-        lines.chain(run.conditions.iter().filter(|one| !one.status).map(|one| ("Warning", one.message.clone())));
+    let lines = lines.chain(run.warnings().map(|one| ("Warning", one.message.clone())));
     let lines = lines.map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> }).collect_view();
     view! { <section class="card stack"><h2>"Environment"</h2><dl>{lines}</dl></section> }
 }

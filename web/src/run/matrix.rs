@@ -17,7 +17,7 @@ pub fn view(run: &Run, selection: Selection) -> impl IntoView + use<> {
     let row = |node: &str| {
         let worker = run.worker(node);
         let standing = match worker {
-            Some(worker) => format!("{} · {}", worker.pool, worker.quarantine()),
+            Some(worker) => format!("{} · {}", worker.pool, run.standing(worker)),
             None => "witness".to_owned(),
         };
         let cell = |(place, &probe): (usize, &Probe)| {

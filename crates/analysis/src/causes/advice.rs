@@ -105,6 +105,17 @@ pub(super) fn of(code: CauseCode, layer: Probe) -> (String, String) {
             "Add the control plane's name and the node, pod and Service ranges to `NO_PROXY`, for kubeadm, the kubelet \
              and containerd.",
         ),
+        KubeadmConfMissing => (
+            "The node has no /kind/kubeadm.conf, which it needs to follow a change of address.",
+            "Write kubeadm's configuration to /kind/kubeadm.conf, and run kubeadm with that very file. To mend a control \
+             plane, put the file there with its new address and run `kubeadm init phase certs apiserver --config \
+             /kind/kubeadm.conf`.",
+        ),
+        EndpointPinnedToIp => (
+            "Stored clients dial the API server at an address that the control plane has given up.",
+            "Set `controlPlaneEndpoint` to a name that follows the control plane; loopback cannot serve separate workers. \
+             To mend the cluster, put that name in each config that the evidence lists, and restart kube-proxy.",
+        ),
         Unknown => ("The cause is unknown.", where_to_look(layer)),
     };
     (summary.to_owned(), fix.to_owned())
@@ -112,6 +123,7 @@ pub(super) fn of(code: CauseCode, layer: Probe) -> (String, String) {
 
 fn where_to_look(layer: Probe) -> &'static str {
     match layer {
+        Probe::Restart => "Look at the node's console and the kubelet's journal.",
         Probe::NodeReady => "Look at the output of the join, the kubelet's journal, and the node's DaemonSet pods.",
         Probe::CniReady | Probe::ProxyReady => "Look at the state, events and log of the DaemonSet's pod on the node.",
         Probe::DnsReady | Probe::Dns => "Look at the DNS Service, its pods' logs and upstream, and rules for port 53.",

@@ -8,8 +8,8 @@ use super::{Case, Diagnosis};
 use crate::blame::{NEEDS_API, was_too_large};
 
 /// The first that fits names the cause, so static facts come before symptoms.
-pub(super) const ALL: [fn(&Case) -> Option<Diagnosis>; 10] =
-    [api_endpoint, join, cni_address, pod_start, kubelet, pod_network, service, dns, api, storage_or_policy];
+pub(super) const ALL: [fn(&Case) -> Option<Diagnosis>; 11] =
+    [restart, api_endpoint, join, cni_address, pod_start, kubelet, pod_network, service, dns, api, storage_or_policy];
 
 /// A kubelet renews its lease every ten seconds, and counts as gone after forty.
 const FRESH_LEASE_MS: u64 = 40_000;
@@ -25,6 +25,16 @@ fn lines<'a>(seen: impl IntoIterator<Item = &'a Observation>) -> Vec<String> {
 /// What the node at fault saw of these paths itself.
 fn from_node(case: &Case, paths: &[Path]) -> Vec<String> {
     lines(case.facts().into_iter().flat_map(|facts| &facts.observations).filter(|seen| paths.contains(&seen.path)))
+}
+
+fn restart(case: &Case) -> Option<Diagnosis> {
+    let failed = |path| lines(case.failed.iter().copied().filter(|seen| seen.path == path));
+    let is_lost = |seen: &&Observation| seen.path == Path::KubeadmConfig && seen.failed_with(ErrorKind::NotFound);
+    if case.failed.iter().any(is_lost) {
+        return Some((KubeadmConfMissing, failed(Path::KubeadmConfig)));
+    }
+    let holds_on = |seen: &&Observation| seen.path == Path::StoredConfig && seen.failed_with(ErrorKind::RetiredAddress);
+    found(case.failed.iter().any(holds_on), (EndpointPinnedToIp, failed(Path::StoredConfig)))
 }
 
 fn api_endpoint(case: &Case) -> Option<Diagnosis> {
@@ -84,16 +94,14 @@ fn pod_start(case: &Case) -> Option<Diagnosis> {
             ErrorKind::Unschedulable => {
                 // Kubernetes' own taints follow from a condition or a cordon, and are not left over.
                 let expected = [QUARANTINE_TAINT, CONTROL_PLANE_ROLE, "node.kubernetes.io/"];
+                let facts = case.facts()?;
                 let stray = |taint: &&String| {
-                    !taint.ends_with(":PreferNoSchedule") && expected.iter().all(|key| !taint.starts_with(key))
+                    facts.tolerated.iter().all(|key| !taint.starts_with(&format!("{key}:")))
+                        && !taint.ends_with(":PreferNoSchedule")
+                        && expected.iter().all(|key| !taint.starts_with(key))
                 };
-                let notes: Vec<String> = case
-                    .facts()?
-                    .taints
-                    .iter()
-                    .filter(stray)
-                    .map(|taint| format!("it has the taint {taint}"))
-                    .collect();
+                let notes: Vec<String> =
+                    facts.taints.iter().filter(stray).map(|taint| format!("it has the taint {taint}")).collect();
                 found(says(&["taint"]) && !notes.is_empty(), (LeftoverTaint, notes))
             }
             _ => None,

@@ -1,4 +1,4 @@
-//! `junit.xml`: a suite for the steps, and one for each node with a case for each probe.
+//! `junit.xml`: a suite for the steps, one for preflight, and one for each node with a case for each probe.
 //!
 //! Names hold no run id, cluster name or address, so that a CI system can follow a case over time.
 
@@ -10,6 +10,9 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 pub fn render(run: &Run) -> anyhow::Result<String> {
     let mut report = Report::new(format!("nodeproof {}", run.scenario));
     report.set_time(Duration::from_millis(run.duration_ms().unwrap_or_default())).add_test_suite(steps(run));
+    if run.preflight().next().is_some() {
+        report.add_test_suite(preflight(run));
+    }
     for node in run.rows() {
         let name = match run.worker(node) {
             Some(worker) => format!("{}-{}", worker.pool, worker.position),
@@ -18,6 +21,14 @@ pub fn render(run: &Run) -> anyhow::Result<String> {
         let results = run.results.iter().filter(|result| result.node == node);
         let mut suite = TestSuite::new(&name);
         suite.add_test_cases(results.map(|result| probe(run, &name, result)));
+        if suite.test_cases.is_empty() {
+            suite.add_test_case(case(
+                &name,
+                "created",
+                explained(TestCaseStatus::skipped(), "it was never probed"),
+                None,
+            ));
+        }
         report.add_test_suite(suite);
     }
     Ok(report.to_string()?)
@@ -45,6 +56,19 @@ fn steps(run: &Run) -> TestSuite {
     suite
 }
 
+fn preflight(run: &Run) -> TestSuite {
+    let mut suite = TestSuite::new("preflight");
+    for (pool, condition) in run.preflight() {
+        let status = match (condition.status, condition.skipped.is_empty()) {
+            (false, _) => explained(failure(), &condition.message),
+            (_, false) => explained(TestCaseStatus::skipped(), &condition.message),
+            _ => TestCaseStatus::success(),
+        };
+        suite.add_test_case(case("preflight", &run.staged(condition.stage, &format!("pool {pool}")), status, None));
+    }
+    suite
+}
+
 fn probe(run: &Run, suite: &str, result: &ProbeResult) -> TestCase {
     let reason = result.reason.as_deref().unwrap_or_default();
     let status = match result.status {
@@ -58,7 +82,12 @@ fn probe(run: &Run, suite: &str, result: &ProbeResult) -> TestCase {
             explained(unless_expected(run, failure()), &(diagnosis.unwrap_or_default() + reason))
         }
     };
-    case(suite, &result.probe.to_string(), status, result.observations.iter().map(|seen| seen.elapsed_ms).max())
+    case(
+        suite,
+        &run.staged(result.stage, &result.probe.to_string()),
+        status,
+        result.observations.iter().map(|seen| seen.elapsed_ms).max(),
+    )
 }
 
 fn case(suite: &str, name: &str, status: TestCaseStatus, millis: Option<u64>) -> TestCase {

@@ -8,7 +8,7 @@ use nodeproof_model::{
     Listing, Verdict,
     text::{count, duration, printable},
 };
-use nodeproof_runner::clusters::Listed;
+use nodeproof_runner::{Loaded, clusters::Listed};
 
 use super::layout::{labelled, table, word};
 use crate::output::program;
@@ -56,6 +56,14 @@ pub fn down(removed: &[String], left: &[(String, String)]) -> String {
     let names = if removed.is_empty() { String::new() } else { format!(": {}", removed.join(", ")) };
     let left = left.iter().map(|(name, reason)| format!("\nLeft {name}: {reason}"));
     printable(&format!("Removed {}{names}.{}", count(removed.len(), "cluster"), left.collect::<String>()))
+}
+
+pub fn loaded(Loaded { images, nodes }: &Loaded) -> String {
+    printable(&format!(
+        "Loaded {} into {}. Workers that join later get the same.",
+        images.join(", "),
+        count(nodes.len(), "node")
+    ))
 }
 
 pub fn doctor(checks: &[Check], fit: bool) -> String {

@@ -13,6 +13,21 @@ pub fn render(run: &Run) -> String {
     blocks.extend(run.expectation());
     blocks.extend(run.error.as_deref().map(escape));
 
+    for (pool, condition) in run.preflight().filter(|(_, one)| !one.status || !one.skipped.is_empty()) {
+        let title = format!("Preflight {} pool {pool}", if condition.status { "was skipped for" } else { "blocked" });
+        blocks.extend([
+            format!("### {}", escape(&run.staged(condition.stage, &title))),
+            list(condition.message.lines().map(escape)),
+        ]);
+    }
+    for restart in &run.restarts {
+        let nodes =
+            restart.nodes.iter().map(|node| escape(&format!("{} {}", run.short_name(&node.name), node.describe())));
+        blocks.extend([
+            format!("### {}", escape(&run.staged(restart.stage, &format!("Restart: {}", restart.outcome())))),
+            list(nodes),
+        ]);
+    }
     for cause in &run.causes {
         blocks.extend([
             format!("### {} on {}", escape(&cause.code), escape(&cause.place())),

@@ -13,8 +13,15 @@ use crate::output::program;
 
 pub fn run(run: &Run) -> String {
     let (prerequisites, probes): (Vec<_>, Vec<_>) = run.probes().into_iter().partition(|probe| probe.is_prerequisite());
-    let sections =
-        [matrix(run, &prerequisites), matrix(run, &probes), workers(run), notes(run), causes(run), verdict(run)];
+    let sections = [
+        matrix(run, &prerequisites),
+        matrix(run, &probes),
+        workers(run),
+        restarts(run),
+        notes(run),
+        causes(run),
+        verdict(run),
+    ];
     sections.iter().filter(|section| !section.is_empty()).map(|section| format!("\n{section}")).collect()
 }
 
@@ -24,7 +31,14 @@ fn matrix(run: &Run, probes: &[Probe]) -> String {
         let cell = |&probe: &Probe| run.result(node, probe).map_or(String::new(), |result| status(result.status));
         [printable(run.short_name(node))].into_iter().chain(probes.iter().map(cell)).collect()
     };
-    if probes.is_empty() { String::new() } else { table(header, run.rows().iter().map(row)) }
+    if probes.is_empty() {
+        String::new()
+    } else {
+        table(
+            header,
+            run.rows().iter().filter(|node| probes.iter().any(|&probe| run.result(node, probe).is_some())).map(row),
+        )
+    }
 }
 
 fn workers(run: &Run) -> String {
@@ -34,21 +48,29 @@ fn workers(run: &Run) -> String {
             printable(&worker.name),
             printable(&worker.pool),
             word(worker.verdict),
-            worker.quarantine().to_owned(),
+            run.standing(worker).to_owned(),
             proved,
         ]
     });
-    if run.results.is_empty() {
+    if run.results.is_empty() && run.preflight().next().is_none() {
         String::new()
     } else {
         table(["", "pool", "verdict", "taint", "Ready to proved"], rows)
     }
 }
 
+fn restarts(run: &Run) -> String {
+    let each = run.restarts.iter().map(|restart| {
+        let nodes = restart.nodes.iter().map(|node| format!("\n{} {}", run.short_name(&node.name), node.describe()));
+        labelled("restart", &(run.staged(restart.stage, &restart.outcome()) + &nodes.collect::<String>()))
+    });
+    each.collect()
+}
+
 /// Why each cell that is not a plain pass is what it is, each reason once.
 fn notes(run: &Run) -> String {
     let mut groups: Vec<(Status, &str, Vec<String>, Vec<&str>)> = Vec::new();
-    for result in &run.results {
+    for result in run.latest_results() {
         let Some(reason) = result.reason.as_deref() else { continue };
         let (probe, node) = (result.probe.to_string(), run.short_name(&result.node));
         match groups.iter_mut().find(|(status, known, ..)| (*status, *known) == (result.status, reason)) {
@@ -75,9 +97,14 @@ fn notes(run: &Run) -> String {
             text += &labelled(&style("warning").yellow().to_string(), &format!("{}: {error}", run.step_title(step)));
         }
     }
-    for condition in
-        run.conditions.iter().filter(|one| !one.status && run.error.iter().all(|error| !error.contains(&one.message)))
-    {
+    for (pool, condition) in run.preflight().filter(|(_, one)| !one.status || !one.skipped.is_empty()) {
+        let label = status(if condition.status { Status::Skipped } else { Status::Blocked });
+        text += &labelled(
+            &label,
+            &run.staged(condition.stage, &format!("preflight of pool {pool}:\n{}", condition.message)),
+        );
+    }
+    for condition in run.warnings().filter(|one| run.error.iter().all(|error| !error.contains(&one.message))) {
         text +=
             &labelled(&style("warning").yellow().to_string(), &format!("{}: {}", condition.reason, condition.message));
     }

@@ -75,6 +75,8 @@ pub(super) async fn run(prepared: &Prepared, lab: &Lab<'_>, opened: Seen<()>) ->
     facts.retain(|node| prepared.nodes.iter().any(|(name, _)| *name == node.name));
     for node in &mut facts {
         let station = stations.iter().find(|station| station.node.name == node.name);
+        let is_on_node = |key: &&String| node.taints.iter().any(|taint| taint.starts_with(&format!("{key}:")));
+        node.tolerated = lab.options.tolerate.iter().filter(is_on_node).cloned().collect();
         node.pod_nameservers = station.map(|station| station.info.nameservers.clone());
     }
     facts

@@ -20,7 +20,8 @@ const USUAL_START: Duration = Duration::from_secs(2);
 /// Starts a serving agent. It is running only if every observation is a success.
 pub(crate) async fn start(lab: &Lab<'_>, name: &str, node: &str) -> Seen<(Vec<Observation>, Option<Running>)> {
     let (start, limit) = (Instant::now(), lab.options.deadlines.pod_start);
-    lab.create::<Pod>(pods::pod(name, node, vec![lab.container(pods::AGENT, name, &["serve"])])).await?;
+    lab.create::<Pod>(pods::pod(name, node, &lab.options.tolerate, vec![lab.container(pods::AGENT, name, &["serve"])]))
+        .await?;
 
     let placing = Refusals::new(lab, node);
     let placed =

@@ -38,7 +38,7 @@ pub(crate) async fn probe(lab: &Lab<'_>, station: &Station) -> Seen {
         container["volumeMounts"] = json!([{ "name": "volume", "mountPath": MOUNT }]);
         container
     };
-    let mut pod = pods::pod(&name, node, vec![container(pods::AGENT, &read)]);
+    let mut pod = pods::pod(&name, node, &lab.options.tolerate, vec![container(pods::AGENT, &read)]);
     pod["spec"]["initContainers"] = json!([container(WRITER, &write)]);
     pod["spec"]["volumes"] = json!([{ "name": "volume", "persistentVolumeClaim": { "claimName": name } }]);
     lab.create::<Pod>(pod).await?;

@@ -2,17 +2,23 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease, core::v1::Pod};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod},
+};
 use kube::{
     Api, Client,
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use nodeproof_host::retry;
-use nodeproof_model::{CauseCode::ApiEndpointUnroutable, Cni, Path};
+use nodeproof_model::{
+    CauseCode::{ApiEndpointUnroutable, EndpointPinnedToIp},
+    Cni, Path,
+};
 use serde_json::json;
 
 use super::{LIMIT, Saboteur, edit, restore};
-use crate::{Node, calico, look, taints};
+use crate::{Node, calico, look, settle, taints};
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const ELSEWHERE: &str = "198.18.0.1";
@@ -26,12 +32,28 @@ pub(super) async fn advertise_elsewhere(saboteur: &Saboteur<'_>) -> Result<()> {
     restart_api_server(saboteur, &node, edit(&node, ApiEndpointUnroutable, MANIFEST, &sed), false).await
 }
 
+/// The made-up address stays on the loopback. Pods that watch the API are still connected through it, and would
+/// take most of a minute to find their connections dead.
 pub(super) async fn advertise_again(saboteur: &Saboteur<'_>) -> Result<()> {
     let node = saboteur.cluster.control_plane();
     if node.run(&["cat", MANIFEST]).await?.contains(ELSEWHERE) {
         restart_api_server(saboteur, &node, restore(&node, ApiEndpointUnroutable, MANIFEST), true).await?;
     }
-    node.shell(r#"ip address flush dev lo to "$1""#, &[ELSEWHERE]).await
+    Ok(())
+}
+
+/// Leaves the cluster as kubeadm makes it without a `controlPlaneEndpoint`, but for the kubelets.
+pub(super) async fn pin_clients(saboteur: &Saboteur<'_>) -> Result<()> {
+    let (node, client) = (saboteur.cluster.control_plane(), saboteur.client);
+    let (name, address) = (format!("//{}:", node.name), format!("//{}:", node.address().await?));
+    edit(&node, EndpointPinnedToIp, "/etc/kubernetes/admin.conf", &format!("s|{name}|{address}|")).await?;
+    for (namespace, map) in [("kube-system", "kube-proxy"), ("kube-public", "cluster-info")] {
+        let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+        let mut data = api.get(map).await?.data.unwrap_or_default();
+        data.values_mut().for_each(|text| *text = text.replace(&name, &address));
+        api.patch(map, &PatchParams::default(), &Patch::Merge(json!({ "data": data }))).await?;
+    }
+    Ok(())
 }
 
 /// Makes a `change` to the manifest, and waits until workers find the API Service `reachable` or not.
@@ -49,17 +71,7 @@ async fn restart_api_server(
         kill -KILL "$1" 2>/dev/null || true"#;
     node.shell(script, &[old.trim()]).await?;
 
-    // The scheduler and the controller manager may have lost their leases meanwhile.
-    let leases = Api::<Lease>::namespaced(client.clone(), "kube-system");
-    for name in ["kube-scheduler", "kube-controller-manager"] {
-        let renewed = || async { anyhow::Ok(leases.get(name).await?.spec.and_then(|spec| spec.renew_time)) };
-        let before = retry(LIMIT, "waiting for the API server", renewed).await?;
-        retry(LIMIT, &format!("waiting for {name}"), || async {
-            ensure!(renewed().await? != before, "its lease is not renewed");
-            Ok(())
-        })
-        .await?;
-    }
+    retry(LIMIT, "waiting for the API server", || crate::control_plane::check_ready(node)).await?;
     for worker in cluster.plan.worker_names() {
         let worker = cluster.engine.node(&worker);
         retry(LIMIT, "waiting for kube-proxy to follow", || async {
@@ -72,7 +84,10 @@ async fn restart_api_server(
     // Felix backs off for long after losing the API server. Where it can reach it, it starts afresh.
     let restartable = if reachable { cluster.plan.node_names() } else { vec![node.name.clone()] };
     let restartable = restartable.iter().filter(|_| saboteur.cni == Cni::Calico);
-    try_join_all(restartable.map(|name| replace_daemon_pod(client, calico::AGENT, name))).await.map(drop)
+    try_join_all(restartable.map(|name| replace_daemon_pod(client, calico::AGENT, name))).await?;
+    // A cluster that has another fault may never get there, and the probes will say so.
+    let _ = settle::watchers(cluster, client, &cluster.plan.node_names(), 2 * crate::BRIEF).await;
+    Ok(())
 }
 
 /// Brings DNS back on the control plane, where it was while the workers were in quarantine.

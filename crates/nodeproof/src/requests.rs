@@ -1,0 +1,93 @@
+//! Turns flags, and the files that they name, into what the runner takes.
+
+use std::{fs::File, io::Read, path::Path};
+
+use nodeproof_model::Join;
+use nodeproof_plan::{Flags, Invalid, MAX_FILE_BYTES, Scenario};
+use nodeproof_runner::{E2e, Keep, Kept, UserCommand, Work};
+
+use crate::{flags, output::Format};
+
+pub fn shape(shape: &flags::Shape) -> Result<(Scenario, Flags), Invalid> {
+    let flags = Flags {
+        cluster: format!("np-{:05x}", fastrand::u32(..1 << 20)),
+        workers: shape.workers,
+        kubernetes: shape.kubernetes,
+        cni: shape.parts.cni,
+        engine: shape.parts.engine,
+        node_image: shape.parts.node_image.clone(),
+        no_fallback: shape.parts.no_fallback,
+        ..Flags::default()
+    };
+    Ok((shape.scenario.as_deref().map(scenario).transpose()?.unwrap_or_default(), flags))
+}
+
+pub fn planning(given: &flags::Planning) -> Result<(Scenario, Flags), Invalid> {
+    let (scenario, flags) = shape(&given.shape)?;
+    let flags = Flags {
+        cluster: given.name.clone().unwrap_or(flags.cluster),
+        faults: given.faults.clone(),
+        preflight: given.preflight.preflight.clone(),
+        skip_preflight: given.preflight.skip_preflight.clone(),
+        deadlines: given.deadlines.clone(),
+        ..flags
+    };
+    Ok((scenario, flags))
+}
+
+fn scenario(path: &Path) -> Result<Scenario, Invalid> {
+    let (name, bytes) = read(path)?;
+    Scenario::parse(&name, &bytes, |base| read(&path.parent().unwrap_or(Path::new("")).join(base)))
+}
+
+fn read(path: &Path) -> Result<(String, Vec<u8>), Invalid> {
+    // One byte past the limit is enough for the parser to refuse it.
+    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|error| Invalid(format!("{name}: {error}")))?;
+    Ok((name, bytes))
+}
+
+pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
+    let ((scenario, flags), parts) = (planning(&given.planning)?, given.planning.shape.parts);
+    let command = given.command.split_first().map(|(program, arguments)| UserCommand {
+        program: program.clone(),
+        arguments: arguments.to_vec(),
+        stdout_is_taken: format == Format::Json,
+    });
+    Ok(E2e {
+        scenario,
+        flags,
+        calico_manifest: parts.calico_manifest,
+        image_archives: parts.image_archives,
+        resolve: given.probing.resolve,
+        keep: match (given.keep, given.keep_on_failure) {
+            (true, _) => Keep::Always,
+            (_, true) => Keep::OnFailure,
+            _ => Keep::Never,
+        },
+        command,
+    })
+}
+
+fn kept(flags::Kept { cluster, deadlines, probing }: flags::Kept, work: Work) -> Kept {
+    Kept { cluster, resolve: probing.resolve, deadlines, work }
+}
+
+pub fn check(given: flags::Check) -> Kept {
+    kept(given.kept, Work::Check { nodes: given.nodes, only: given.only, faults: given.faults })
+}
+
+pub fn join(given: flags::Join) -> Kept {
+    let join = Join { pool: given.pool, workers: given.workers, kubernetes: given.kubernetes };
+    let flags::Preflight { preflight, skip_preflight: skip } = given.preflight;
+    kept(given.kept, Work::Join { join, node_image: given.node_image, preflight, skip })
+}
+
+pub fn restart(given: flags::Restart) -> Kept {
+    kept(given.kept, Work::Restart { nodes: given.nodes, rotate: given.rotate_ip, swap: given.swap_ips })
+}
+
+pub fn upgrade(given: flags::Upgrade) -> Kept {
+    kept(given.kept, Work::Upgrade { kubernetes: given.kubernetes, node_image: given.node_image })
+}

@@ -1,0 +1,125 @@
+//! The parts of a scenario that are written either as one word or as a mapping.
+
+use std::fmt;
+
+use nodeproof_model::Effect;
+use schemars::JsonSchema;
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+
+use super::{Check, Join, Restart, Spelled, Upgrade, Word};
+
+const STEPS: &[&str] = &["join", "restart", "upgrade", "check"];
+
+/// A change to the cluster. It ends with another proof.
+#[derive(Debug, JsonSchema)]
+#[schemars(rename_all = "lowercase", transform = or_a_bare_name)]
+pub(crate) enum Step {
+    Join(Option<Join>),
+    Restart(Option<Restart>),
+    Upgrade(Upgrade),
+    Check(Option<Check>),
+}
+
+fn or_a_bare_name(schema: &mut schemars::Schema) {
+    if let Some(forms) = schema.get_mut("oneOf").and_then(|forms| forms.as_array_mut()) {
+        forms.push(serde_json::json!({ "enum": ["join", "restart", "check"] }));
+    }
+}
+
+impl<'de> Deserialize<'de> for Step {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(StepForms)
+    }
+}
+
+struct StepForms;
+
+impl<'de> Visitor<'de> for StepForms {
+    type Value = Step;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a step such as `restart: { rotateIp: true }`")
+    }
+
+    fn visit_str<E: Error>(self, name: &str) -> Result<Step, E> {
+        match name {
+            "join" => Ok(Step::Join(None)),
+            "restart" => Ok(Step::Restart(None)),
+            "check" => Ok(Step::Check(None)),
+            "upgrade" => Err(E::custom("an upgrade needs a version, as in `upgrade: { kubernetes: \"1.34\" }`")),
+            other => Err(E::unknown_field(other, STEPS)),
+        }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Step, A::Error> {
+        let step = match entries.next_key::<String>()?.as_deref() {
+            Some("join") => Step::Join(entries.next_value()?),
+            Some("restart") => Step::Restart(entries.next_value()?),
+            Some("upgrade") => Step::Upgrade(entries.next_value()?),
+            Some("check") => Step::Check(entries.next_value()?),
+            other => return Err(A::Error::unknown_field(other.unwrap_or_default(), STEPS)),
+        };
+        match entries.next_key::<String>()? {
+            None => Ok(step),
+            Some(key) => Err(A::Error::custom(format!(
+                "a step has one key, and {key:?} is a second; indent it further, or begin a new step with a dash"
+            ))),
+        }
+    }
+}
+
+/// As `key=value:Effect`, or as a mapping.
+#[derive(Debug, JsonSchema)]
+#[schemars(transform = or_a_string)]
+pub(crate) struct Taint(#[schemars(with = "TaintFields")] pub nodeproof_model::Taint);
+
+fn or_a_string(schema: &mut schemars::Schema) {
+    *schema = schemars::json_schema!({ "anyOf": [schema.clone(), { "type": "string" }] });
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TaintFields {
+    key: Word<String>,
+    value: Option<Word<String>>,
+    effect: Word<Effect>,
+}
+
+impl<'de> Deserialize<'de> for Taint {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(TaintForms).map(Taint)
+    }
+}
+
+struct TaintForms;
+
+impl<'de> Visitor<'de> for TaintForms {
+    type Value = nodeproof_model::Taint;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a taint such as dedicated=batch:NoSchedule")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
+        let (pair, effect) =
+            text.rsplit_once(':').ok_or_else(|| E::invalid_value(serde::de::Unexpected::Str(text), &self))?;
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Ok(Self::Value {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect: Effect::read(effect).map_err(E::custom)?,
+        })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
+        let TaintFields { key, value, effect } = TaintFields::deserialize(MapAccessDeserializer::new(entries))?;
+        Ok(Self::Value {
+            key: key.value,
+            value: value.map(|word| word.value).unwrap_or_default(),
+            effect: effect.value,
+        })
+    }
+}
