@@ -145,7 +145,7 @@ pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Resul
     };
     for (pool, origin) in pools {
         pools::add(&mut plan, &pool.name, pool.count, pool.kubernetes);
-        notes.add(format!("pool {}", pool.name), describe(&pool), origin);
+        describe(&pool).for_each(|part| notes.add(format!("pool {}", pool.name), part, origin.clone()));
     }
     for (purpose, range) in &ranges {
         notes.add(purpose, range, document.origin(purpose.pointer()));
@@ -181,13 +181,13 @@ pub(crate) fn supported(version: Version) -> Result<Version, Invalid> {
     Ok(version)
 }
 
-fn describe(pool: &Pool) -> String {
+fn describe(pool: &Pool) -> impl Iterator<Item = String> {
     let mut parts =
         vec![format!("{} of {}", nodeproof_model::text::count(pool.count as usize, "worker"), pool.kubernetes)];
     parts.extend(pool.labels.iter().map(|(key, value)| format!("label {key}={value}")));
     parts.extend(pool.taints.iter().map(|taint| format!("taint {taint}")));
     parts.extend(pool.skip_preflight.iter().map(|check| format!("skips {check}")));
-    parts.join(", ")
+    parts.into_iter()
 }
 
 fn topology(scenario: &Scenario, notes: &mut Notes) -> Result<Topology, Invalid> {

@@ -81,21 +81,31 @@ pub(crate) struct Keys {
     pub probes: Words<Probe>,
     /// The longest that each wait may take.
     #[schemars(extend("propertyNames" = Deadline::schema()))]
+    #[serde(deserialize_with = "or_empty")]
     pub deadlines: BTreeMap<String, Word<Duration>>,
     /// A kind configuration file to start from, relative to this file.
     pub base: Option<Word<String>>,
     /// Named lists of RFC 6902 patches on the kind configuration. NAME.CLUSTER belongs to that cluster alone.
+    #[serde(deserialize_with = "or_empty")]
     pub configs: BTreeMap<String, At<Vec<At<Patch>>>>,
     /// What the allocator cuts each cluster's own config `ranges` from.
+    #[serde(deserialize_with = "or_empty")]
     pub ranges: Ranges,
     /// The configs to apply, in order. id:NAME is this cluster's own.
     #[serde(rename = "use")]
     pub uses: Words<String>,
     /// What to do after the first proof.
+    #[serde(deserialize_with = "or_empty")]
     pub steps: Vec<At<Step>>,
     /// What to break on purpose.
+    #[serde(deserialize_with = "or_empty")]
     pub faults: Vec<At<Fault>>,
     pub expect: Option<Expect>,
+}
+
+/// A key whose entries are all commented out has none.
+fn or_empty<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(input: D) -> Result<T, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
 /// Rust's defaults only stand for "not written".
@@ -122,8 +132,10 @@ pub(crate) struct Pool {
     /// 1 unless given. A pool of 0 is for later joins.
     pub count: Option<u32>,
     pub kubernetes: Option<Word<Version>>,
+    #[serde(deserialize_with = "or_empty")]
     pub labels: BTreeMap<String, Word<String>>,
     /// The probes tolerate these, and they stay when a worker is released.
+    #[serde(deserialize_with = "or_empty")]
     pub taints: Vec<At<Taint>>,
     pub skip_preflight: Words<Skip>,
 }

@@ -39,15 +39,17 @@ pub async fn is_named(cni: Cni, code: CauseCode) -> Result<()> {
     Ok(())
 }
 
-/// With `NODEPROOF_RECORD=1`, what was observed on Calico becomes a fixture of the diagnosis tests.
+/// With `NODEPROOF_RECORD=1`, what the last round observed on Calico becomes a fixture of the diagnosis tests.
 pub fn record_as(sandbox: &Sandbox, run: &Run, name: &str) -> Result<()> {
     if std::env::var_os("NODEPROOF_RECORD").is_none() || run.environment.cni != Some(Cni::Calico) {
         return Ok(());
     }
     let mut lines = vec![json!(run.nodes).to_string()];
     for line in fs::read_to_string(sandbox.store().join(&run.id).join("events.jsonl"))?.lines() {
-        if let EventKind::Found { finding, .. } = serde_json::from_str::<Event>(line)?.kind {
-            lines.push(json!(finding).to_string());
+        match serde_json::from_str::<Event>(line)?.kind {
+            EventKind::Found { finding, .. } => lines.push(json!(finding).to_string()),
+            EventKind::Stage { .. } => lines.truncate(1),
+            _ => {}
         }
     }
     let path = in_package(&format!("../crates/analysis/fixtures/{name}.jsonl"));

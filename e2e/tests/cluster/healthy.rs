@@ -20,7 +20,8 @@ pub async fn a_partly_qualified_name_resolves() -> Result<()> {
     let run = healthy().await?.check("--only dns --resolve kubernetes.default.svc", 0).await?;
     let lookups = &run.result(&run.workers[0].name, Probe::Dns).context("no dns")?.observations;
     let answer = lookups.iter().find(|seen| seen.path == Path::DnsOutside).and_then(|seen| seen.answer.as_deref());
-    assert_eq!(answer, Some("kubernetes.default.svc.cluster.local. is 10.96.0.1"));
+    let first = run.plan.service_range.hosts().next().context("the Service range is empty")?;
+    assert_eq!(answer, Some(format!("kubernetes.default.svc.cluster.local. is {first}").as_str()));
     Ok(())
 }
 

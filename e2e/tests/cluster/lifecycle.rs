@@ -91,8 +91,10 @@ pub async fn an_engine_whose_ports_are_out_of_reach_works() -> Result<()> {
 pub async fn an_interrupt_cleans_up() -> Result<()> {
     let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
     let before = healthy.inventory().await?;
-    // Containers are being created at the first, and kubeadm is at work at the second.
-    for (moment, how) in [("start  worker: boot", Signal::INT), ("done   worker: load images", Signal::TERM)] {
+    // kind is at work at the first, and containers are being created at the second.
+    for (moment, how) in
+        [("start  control-plane: create with kind", Signal::INT), ("start  worker: boot", Signal::TERM)]
+    {
         let mut e2e =
             sandbox.command(&format!("e2e --cni routed --keep --name {} --output json", name("cut")))?.spawn()?;
         await_line(e2e.stderr.as_mut(), moment).await?;

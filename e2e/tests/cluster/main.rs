@@ -9,6 +9,9 @@ mod healthy;
 mod kept;
 mod library;
 mod lifecycle;
+mod own_work;
+mod preflight;
+mod restarts;
 mod shared;
 mod split;
 
@@ -52,6 +55,12 @@ impl Lane {
         }));
     }
 
+    fn add_restarts(&mut self, cni: Cni) {
+        for (name, flags, moved) in restarts::CASES {
+            self.add(format!("restarts::on_{cni}::{name}"), move || restarts::is_survived(cni, flags, moved));
+        }
+    }
+
     fn add_faults(&mut self, cni: Cni) {
         for code in faults::of(cni) {
             self.add(format!("faults::on_{cni}::{code}"), move || faults::is_named(cni, code));
@@ -77,6 +86,9 @@ fn main() -> anyhow::Result<ExitCode> {
         kept::its_name_is_taken_and_it_is_listed,
         kept::one_worker_can_be_checked_with_its_neighbour_as_peer,
         kept::an_outside_name_is_looked_up_only_when_asked,
+        own_work::an_image_in_the_engine_reaches_every_node,
+        own_work::a_live_cluster_s_ranges_are_neither_changed_nor_shared,
+        restarts::every_stored_client_dials_by_name,
         library::cancelling_still_cleans_up,
         library::objects_that_someone_else_deleted_are_tolerated,
         library::a_pod_that_cannot_start_carries_its_evidence,
@@ -88,6 +100,7 @@ fn main() -> anyhow::Result<ExitCode> {
         faults::an_unlisted_fault_is_described_and_can_be_rerun,
     ];
     sharing.add_faults(Cni::Routed);
+    sharing.add_restarts(Cni::Routed);
     add![making:
         lifecycle::one_worker_passes_and_nothing_is_left,
         lifecycle::a_broken_worker_stays_quarantined_until_it_is_mended,
@@ -98,10 +111,16 @@ fn main() -> anyhow::Result<ExitCode> {
         split::join_only_exposure_is_an_unroutable_endpoint,
         faults::three_joins_fail_for_three_reasons,
         faults::a_scenario_expects_two_causes_and_gets_their_evidence,
+        restarts::a_missing_kubeadm_conf_is_caught,
+        restarts::an_endpoint_pinned_to_an_address_is_caught,
+        preflight::an_older_worker_is_blocked_until_the_check_is_skipped,
+        preflight::a_join_waits_for_an_upgrade_and_then_passes,
+        own_work::two_clusters_from_one_template_pass_at_once,
         calico::demanding_it_fails_where_auto_would_fall_back,
         calico::two_workers_pass_with_vxlan_and_policy,
     ];
     making.add_faults(Cni::Calico);
+    making.add_restarts(Cni::Calico);
 
     // Each test gets a thread on which to wait for its turn. `--test-threads 1` runs one lane after the other.
     let trials: Vec<Trial> = sharing.trials.into_iter().chain(making.trials).collect();

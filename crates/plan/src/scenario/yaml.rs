@@ -19,6 +19,9 @@ const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 20_000;
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
+/// How the parser says that it met a limit. Inside an alias, it passes that on as text alone.
+const LIMIT_WORDS: [&str; 3] = ["budget breached", "limit exceeded", "recursion limit"];
+
 /// A file, and its name for messages.
 #[derive(Debug, Default)]
 pub(crate) struct Source {
@@ -69,22 +72,25 @@ impl Source {
 
     fn explain(&self, error: &serde_saphyr::Error) -> Invalid {
         let place = error.location().map_or(self.name.clone(), |location| self.at(location.line()).0);
-        let rendered = error.to_string();
+        let rendered = error.without_snippet().to_string();
         let why = match error.without_snippet() {
             serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
                 format!("unknown key {field:?}; {}", suggest(field, expected))
             }
-            _ if rendered.contains("budget") || rendered.contains("limit") => format!(
+            _ if LIMIT_WORDS.iter().any(|words| rendered.contains(words)) => format!(
                 "the file is past a limit: with its aliases expanded, it may nest {MAX_DEPTH} deep and hold \
                  {MAX_VALUES} values and {} MiB of text",
                 MAX_TEXT_BYTES >> 20
             ),
-            _ => rendered.trim_start_matches("error: ").to_owned(),
+            _ => rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(why, _)| why).to_owned(),
         };
         // Text copied from a web page has these, and they cannot be seen.
         let pasted = self.text.lines().position(|line| line.contains('\u{a0}'));
         let hint = pasted.map(|index| format!("\nLine {} has a no-break space; use plain spaces.", index + 1));
-        Invalid(format!("{place}: {why}{}", hint.unwrap_or_default()))
+        let line =
+            error.location().and_then(|at| self.text.lines().nth(usize::try_from(at.line()).ok()?.checked_sub(1)?));
+        let quoted = line.map(|line| format!("\n    {:.120}", line.trim())).unwrap_or_default();
+        Invalid(format!("{place}: {why}{quoted}{}", hint.unwrap_or_default()))
     }
 
     /// A number with a point becomes the text that was written, so that `1.30` stays `1.30`. kind has no such numbers.
