@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nodeproof_host::within;
-use nodeproof_model::Run;
+use nodeproof_model::{Run, Verdict};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::{
@@ -136,13 +136,17 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The recorded run in `fixtures` that has this verdict.
-pub fn fixture(verdict: nodeproof_model::Verdict) -> Result<Run> {
+/// The recorded `e2e` run in `fixtures` that has this verdict.
+pub fn fixture(verdict: Verdict) -> Result<Run> {
+    fixture_of(nodeproof_model::Command::E2e, verdict)
+}
+
+pub fn fixture_of(command: nodeproof_model::Command, verdict: Verdict) -> Result<Run> {
     for entry in fs::read_dir(in_package("fixtures"))? {
         let run: Run = serde_json::from_slice(&fs::read(entry?.path().join("run.json"))?)?;
-        if run.verdict == verdict {
+        if (run.command, run.verdict) == (command, verdict) {
             return Ok(run);
         }
     }
-    anyhow::bail!("no fixture has the verdict {verdict}")
+    anyhow::bail!("no fixture of {command} has the verdict {verdict}")
 }

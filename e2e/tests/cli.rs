@@ -1,9 +1,9 @@
 //! The commands that need no cluster, on runs that were recorded on real ones.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use anyhow::Result;
-use nodeproof_e2e::{Finished, Sandbox, finish, fixture};
+use nodeproof_e2e::{Finished, Sandbox, finish, fixture, in_package};
 use nodeproof_model::{Listing, Verdict};
 use serde_json::{Value, json};
 
@@ -20,6 +20,7 @@ async fn isolated(sandbox: &Sandbox, line: &str) -> Result<Finished> {
 async fn bad_input_exits_2_with_its_cause_and_starts_no_run() -> Result<()> {
     let sandbox = Sandbox::new()?;
     fs::write(sandbox.path("typo.yaml"), "name: a\npols: []\n")?;
+    fs::write(sandbox.path("dangling.yaml"), "name: a\nuse: [\"id:absent\"]\n")?;
     for (line, wanted) in [
         ("e2e typo.yaml", "line 2"),
         ("e2e missing.yaml", "missing.yaml: No such file"),
@@ -32,6 +33,15 @@ async fn bad_input_exits_2_with_its_cause_and_starts_no_run() -> Result<()> {
         ("e2e --calico-manifest typo.yaml", "not a Kubernetes object"),
         ("check --cluster nothing", "there is no cluster nothing"),
         ("check --cluster nothing --only telepathy", "unknown probe"),
+        ("plan typo.yaml", "`pools`"),
+        ("e2e dangling.yaml", "dangling.yaml, line 2"),
+        ("e2e --skip-preflight Skew", "KubeadmVersionSkew"),
+        ("e2e --deadline network=soon", "soon"),
+        ("join --cluster nothing", "there is no cluster nothing"),
+        ("restart --cluster nothing --rotate-ip --swap-ips", "cannot be used with"),
+        ("upgrade --cluster nothing --kubernetes new", "new"),
+        ("kubeconfig --cluster nothing", "there is no cluster nothing"),
+        ("load --cluster nothing image", "there is no cluster nothing"),
         ("down --cluster ../..", "cannot name a cluster"),
         ("down", "--all"),
         ("show latest", "has no runs yet"),
@@ -43,6 +53,32 @@ async fn bad_input_exits_2_with_its_cause_and_starts_no_run() -> Result<()> {
         assert!(document["error"].as_str().unwrap().contains(wanted), "{line}: {document}");
     }
     assert!(!sandbox.store().exists());
+    Ok(())
+}
+
+#[tokio::test]
+async fn plan_takes_every_example_and_reserves_nothing() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    fs::create_dir(sandbox.path("kind"))?;
+    fs::copy(in_package("kind/base.yaml"), sandbox.path("kind/base.yaml"))?;
+    let mut pod_ranges = Vec::new();
+    for entry in fs::read_dir(in_package(""))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "yaml") {
+            fs::copy(&path, sandbox.path("example.yaml"))?;
+            let printed = isolated(&sandbox, "plan example.yaml --name c --output json").await?.expect(0)?;
+            let plan = &serde_json::from_str::<Value>(&printed)?["plan"];
+            assert_eq!(plan["scenario"].as_str(), path.file_stem().unwrap().to_str());
+            pod_ranges.push(plan["podRange"].to_string());
+        }
+    }
+    // All but the template cut from the default parent, and none finds an earlier one's range taken.
+    assert!(pod_ranges.len() > 5);
+    assert_eq!(pod_ranges.iter().collect::<BTreeSet<_>>().len(), 2, "{pod_ranges:?}");
+    assert!(!sandbox.store().exists());
+
+    fs::write(sandbox.path("skew.yaml"), "pools: [{name: legacy, kubernetes: 1.33}]")?;
+    assert!(isolated(&sandbox, "plan skew.yaml").await?.expect(1)?.contains("KubeadmVersionSkew"));
     Ok(())
 }
 

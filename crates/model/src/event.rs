@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Cause, Command, Condition, Environment, EvidenceFile, Fallback, Finding, NodeFacts, Plan, Probe, ProbeResult,
-    Readdressed, Restarted, Run, Status, Step, StepStatus, Verdict, Worker, run::millis_between,
+    Readdressed, Restarted, Run, Stage, Status, Step, StepStatus, Verdict, Worker, run::millis_between,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,10 +33,12 @@ pub enum EventKind {
         workers: Vec<String>,
     },
     /// A scenario's step begins, after which these workers have to be proved again.
-    Stage {
+    StageStarted {
         name: String,
         workers: Vec<String>,
     },
+    /// That step is over, with its proof.
+    StageEnded,
     /// Preflight keeps these workers from being created.
     Withheld {
         workers: Vec<String>,
@@ -156,17 +158,18 @@ impl Run {
 
     /// Takes one more event in. One that refers to nothing known is ignored.
     pub fn apply(&mut self, event: &Event) {
-        let (at, stage) = (event.at, self.stages.len());
+        let (at, stage) = (event.at, self.stage());
         match event.kind.clone() {
             EventKind::Started { .. } => {}
             EventKind::Planned { plan, workers } => {
                 self.plan = *plan;
                 self.expect(&workers);
             }
-            EventKind::Stage { name, workers } => {
-                self.stages.push(name);
+            EventKind::StageStarted { name, workers } => {
+                self.stages.push(Stage { name, ended: false });
                 self.set_verdict(&workers, Verdict::Interrupted);
             }
+            EventKind::StageEnded => self.stages.iter_mut().for_each(|stage| stage.ended = true),
             EventKind::Withheld { workers } => self.set_verdict(&workers, Verdict::Blocked),
             EventKind::Restarting { nodes } => {
                 self.restarts.push(Restarted { stage, nodes, started_at: at, recovered_ms: None });
@@ -243,7 +246,8 @@ impl Run {
     fn judged(&mut self, nodes: Vec<NodeFacts>, judgement: Judgement) {
         judgement.rulings.into_iter().for_each(|ruling| self.ruled(ruling));
         let proved_at = self.results.iter().map(|result| result.finished_at).max();
-        if let Some(restart) = self.restarts.last_mut().filter(|restart| restart.stage == self.stages.len()) {
+        let stage = self.stage();
+        if let Some(restart) = self.restarts.last_mut().filter(|restart| restart.stage == stage) {
             let proved_at = proved_at.filter(|_| judgement.verdict == Verdict::Pass);
             restart.recovered_ms = proved_at.map(|end| millis_between(restart.started_at, end));
         }

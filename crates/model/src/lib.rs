@@ -17,7 +17,7 @@ mod version;
 pub use cause::{Cause, CauseCode};
 pub use environment::{Cni, EngineKind, Environment, Fallback, Image, Part};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
-pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted};
+pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted, Stage};
 pub use observation::{
     ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, ProbeError, Protocol,
 };

@@ -84,6 +84,13 @@ impl fmt::Display for Change {
     }
 }
 
+/// A step of a scenario as it happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub name: String,
+    pub ended: bool,
+}
+
 /// A restart as it happened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

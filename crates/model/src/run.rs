@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use crate::{Cause, Cni, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted};
+use crate::{Cause, Cni, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted, Stage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,9 +31,9 @@ pub struct Run {
     pub only: Vec<Probe>,
     pub environment: Environment,
     pub conditions: Vec<Condition>,
-    /// The names of the scenario's steps that were begun. Stage 1 is the first of them, and 0 all that came before.
+    /// The scenario's steps that were begun. Stage 1 is the first of them, and 0 all that is outside them.
     #[serde(default)]
-    pub stages: Vec<String>,
+    pub stages: Vec<Stage>,
     #[serde(default)]
     pub restarts: Vec<Restarted>,
     pub steps: Vec<Step>,
@@ -116,10 +116,15 @@ impl Run {
         }
     }
 
+    /// The stage that the run is in.
+    pub fn stage(&self) -> usize {
+        if self.stages.last().is_some_and(|stage| !stage.ended) { self.stages.len() } else { 0 }
+    }
+
     /// A title, after that of its stage if it is in one.
     pub fn staged(&self, stage: usize, title: &str) -> String {
         match stage.checked_sub(1).and_then(|index| self.stages.get(index)) {
-            Some(name) => format!("[{stage} {name}] {title}"),
+            Some(Stage { name, .. }) => format!("[{stage} {name}] {title}"),
             None => title.to_owned(),
         }
     }

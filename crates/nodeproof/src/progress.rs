@@ -74,7 +74,7 @@ impl Progress {
                 Some(_) => {}
                 None => say(format!("{:6} {}: {}", outcome(finding).1, run.short_name(&finding.node), finding.probe)),
             },
-            EventKind::Stage { name, .. } => say(format!("Step {} of the scenario: {name}", run.stages.len())),
+            EventKind::StageStarted { name, .. } => say(format!("Step {} of the scenario: {name}", run.stage())),
             EventKind::Judged { .. } => bars.workers.drain().for_each(|(_, (bar, _))| bar.finish_and_clear()),
             EventKind::Finished { .. } => {
                 bars.steps.drain().for_each(|(_, bar)| bar.finish_and_clear());
@@ -103,7 +103,7 @@ impl Bars {
         *marks += &outcome(finding).0.for_stderr().to_string();
         let is_due = |probe: &&Probe| {
             probe.is_chosen_by(&run.only)
-                && run.result(&finding.node, **probe).is_none_or(|result| result.stage < run.stages.len())
+                && run.result(&finding.node, **probe).is_none_or(|result| result.stage < run.stage())
         };
         let due: Vec<String> = Probe::ALL.iter().filter(is_due).map(Probe::to_string).collect();
         let waiting = style(format!("{} {}", "·".repeat(due.len()), due.join(", "))).for_stderr().dim();

@@ -191,7 +191,9 @@ impl Session<'_> {
             Change::Check { nodes, .. } => (nodes.clone(), plan.probes.clone()),
             _ => (plan.worker_names(), plan.probes.clone()),
         };
-        self.recorder.emit(EventKind::Stage { name: step.name().to_owned(), workers: workers.clone() });
-        self.change(step, Ask { workers, only, faults, ..Ask::default() }).await
+        self.recorder.emit(EventKind::StageStarted { name: step.name().to_owned(), workers: workers.clone() });
+        let verdict = self.change(step, Ask { workers, only, faults, ..Ask::default() }).await;
+        self.recorder.emit(EventKind::StageEnded);
+        verdict
     }
 }

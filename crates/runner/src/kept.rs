@@ -196,13 +196,8 @@ impl Errand<'_> {
         let Change::Join(join) = &first.change else { anyhow::bail!("only a join waits for its turn") };
         let pool = changes::join(&mut first.plan.clone(), join)?.pop().map(|worker| worker.pool).unwrap_or_default();
         let may_be_unstable = is_skipped(&first.plan, &pool, PreflightCheck::ControlPlaneIsStable);
-        let look = async || {
-            // Before the claim, whose directory would else be made anew for a cluster that is gone.
-            reload()?;
-            let (claim, state) = (Claim::take(home, name)?, reload()?);
-            if claim.is_some() {
-                check_whole(&state)?;
-            }
+        let glance = async || {
+            let state = reload()?;
             let seen = match state.complete {
                 true => preflight::look(&self.opened.cluster).await,
                 false => ControlPlane {
@@ -210,6 +205,17 @@ impl Errand<'_> {
                     unstable: Some("the cluster is being provisioned".to_owned()),
                 },
             };
+            anyhow::Ok((state, seen))
+        };
+        let look = async || {
+            let (mut state, mut seen) = glance().await?;
+            // To hold the claim while waiting would lock out the very command that can end the wait.
+            let worth_claiming = seen.unstable.is_none() || may_be_unstable || !state.complete;
+            let claim = if worth_claiming { Claim::take(home, name)? } else { None };
+            if claim.is_some() {
+                (state, seen) = glance().await?;
+                check_whole(&state)?;
+            }
             let busy = claim.is_none().then(|| "another nodeproof is at work on the cluster".to_owned());
             let unstable = seen.unstable.clone().filter(|_| !may_be_unstable).or(busy);
             Ok((ControlPlane { unstable, ..seen.clone() }, (claim, state, seen)))

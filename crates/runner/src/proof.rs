@@ -85,7 +85,7 @@ impl Session<'_> {
     }
 
     /// Judges a round that cannot be tried, because the known findings say that the control plane is at fault.
-    pub async fn give_up(&self, mut ask: Ask) -> Result<Verdict> {
+    pub async fn give_up(&self, mut ask: Ask, client: Option<&kube::Client>) -> Result<Verdict> {
         ask.absent = ask.workers.iter().map(|worker| Absent::blocked_by(Probe::Restart, worker)).collect();
         let (step, node) = (self.recorder.begin("collect evidence", None), self.cluster.control_plane());
         ask.missing().iter().for_each(|finding| self.recorder.found(step, finding));
@@ -93,7 +93,12 @@ impl Session<'_> {
             self.recorder.collected(&evidence::of_node(&node).await);
         }
         self.recorder.end(step, &Ok(()));
-        verdict(self.judge(&ask, Vec::new(), ask.missing()))
+        let judgement = self.judge(&ask, Vec::new(), ask.missing());
+        if let Some(client) = client {
+            // No worker has passed, so this only notes those that an earlier run has released.
+            self.release(client, &judgement, &ask).await?;
+        }
+        verdict(judgement)
     }
 
     fn judge(&self, ask: &Ask, nodes: Vec<NodeFacts>, findings: Vec<Finding>) -> Judgement {

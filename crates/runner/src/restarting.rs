@@ -71,9 +71,9 @@ impl Session<'_> {
                 ask.known.push(finding);
             }
         }
-        match access.filter(|_| server_is_sound) {
-            Some(_) => self.prove(Ask { recovering: true, ..ask }).await,
-            None => self.give_up(ask).await,
+        match access {
+            Some(_) if server_is_sound => self.prove(Ask { recovering: true, ..ask }).await,
+            access => self.give_up(ask, access.as_ref().map(|access| &access.client)).await,
         }
     }
 

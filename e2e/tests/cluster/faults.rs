@@ -48,7 +48,7 @@ pub fn record_as(sandbox: &Sandbox, run: &Run, name: &str) -> Result<()> {
     for line in fs::read_to_string(sandbox.store().join(&run.id).join("events.jsonl"))?.lines() {
         match serde_json::from_str::<Event>(line)?.kind {
             EventKind::Found { finding, .. } => lines.push(json!(finding).to_string()),
-            EventKind::Stage { .. } => lines.truncate(1),
+            EventKind::StageStarted { .. } => lines.truncate(1),
             _ => {}
         }
     }
