@@ -38,7 +38,7 @@ async fn bad_input_exits_2_with_its_cause_and_starts_no_run() -> Result<()> {
         ("e2e --skip-preflight Skew", "KubeadmVersionSkew"),
         ("e2e --deadline network=soon", "soon"),
         ("join --cluster nothing", "there is no cluster nothing"),
-        ("restart --cluster nothing --rotate-ip --swap-ips", "cannot be used with"),
+        ("restart --cluster nothing --rotate-ip", "there is no cluster nothing"),
         ("upgrade --cluster nothing --kubernetes new", "new"),
         ("kubeconfig --cluster nothing", "there is no cluster nothing"),
         ("load --cluster nothing image", "there is no cluster nothing"),

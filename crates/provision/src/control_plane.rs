@@ -88,9 +88,10 @@ pub async fn upgrade(cluster: &Cluster, donor: &Node, target: Version, limit: Du
     let programs = donor.capture(&["tar", "-chC", "/usr/bin", "kubeadm", "kubelet", "kubectl"]).await?;
     node.feed(&["sh", "-ec", "mkdir -p /kind/upgrade && tar -xC /kind/upgrade"], programs, BRIEF).await?;
 
-    // That check is of a machine, and judges the engine's kernel by what a container can see.
-    let apply =
-        ["/kind/upgrade/kubeadm", "upgrade", "apply", &target, "--yes", "--ignore-preflight-errors=SystemVerification"];
+    // The first judges the engine's kernel by what a container can see. The second gives a pod 15 s, which a busy
+    // machine misses, and the proof after the upgrade asks far more.
+    let lenience = "--ignore-preflight-errors=SystemVerification,CreateJob";
+    let apply = ["/kind/upgrade/kubeadm", "upgrade", "apply", &target, "--yes", lenience];
     node.feed(&apply, std::io::empty(), limit).await?;
     name_the_kubelet_s_server(cluster).await?;
     let script = r#"mv /kind/upgrade/* /usr/bin/ && rmdir /kind/upgrade

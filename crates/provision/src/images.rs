@@ -118,7 +118,7 @@ pub(crate) async fn load(node: &Node, archive: impl Read + Send + 'static) -> Re
 }
 
 /// The images that run on every node or on any, and whose tags go by the control plane's version.
-pub const ADD_ONS: &str = "^registry.k8s.io/(kube-proxy|coredns/coredns):";
+pub const ADD_ONS: &str = "^registry.k8s.io/(kube-proxy|coredns/coredns|pause):";
 /// All that kubeadm runs.
 pub const COMPONENTS: &str = "^registry.k8s.io/[^@]*$";
 
