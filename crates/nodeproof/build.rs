@@ -15,7 +15,7 @@ const WASM: &str = "wasm32-unknown-unknown";
 
 fn main() -> Result<()> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
-    for input in ["Cargo.toml", "Cargo.lock", "crates/agent", "crates/model", "web"] {
+    for input in ["Cargo.toml", "Cargo.lock", "crates/agent", "crates/analysis", "crates/model", "web"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);

@@ -1,5 +1,7 @@
 //! Runs the built `nodeproof` as a user would, for the tests in this package.
 
+pub mod nginx;
+
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -8,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
 use nodeproof_host::within;
 use nodeproof_model::{Run, Verdict};
 use rustix::process::{Pid, Signal, kill_process};
@@ -54,12 +57,39 @@ impl Sandbox {
         self.path("nodeproof-runs")
     }
 
+    /// Stores a record, with no other file.
+    pub fn put(&self, run: &Run) -> Result<()> {
+        fs::create_dir_all(self.store().join(&run.id))?;
+        Ok(fs::write(self.store().join(&run.id).join("run.json"), serde_json::to_vec(run)?)?)
+    }
+
+    /// Stores recorded runs again as a branch's history: one an hour, with the id `BRANCH-N` and the commit `cN`.
+    pub fn replay(&self, branch: &str, runs: &[&Run]) -> Result<()> {
+        for (run, number) in runs.iter().zip(0..) {
+            let mut run = Run { id: format!("{branch}-{number}"), scenario: "nightly".to_owned(), ..(*run).clone() };
+            let start = "2026-12-01T00:00:00Z".parse::<Timestamp>()? + SignedDuration::from_hours(number);
+            run.finished_at = run.finished_at.map(|end| start + end.duration_since(run.started_at));
+            run.started_at = start;
+            run.environment.git_branch = Some(branch.to_owned());
+            run.environment.git_commit = Some(format!("c{number}"));
+            self.put(&run)?;
+        }
+        Ok(())
+    }
+
     /// The words of `line` are separated by spaces.
     pub fn command(&self, line: &str) -> Result<Command> {
         let program = env::current_exe()?.ancestors().nth(2).context("no target directory")?.join("nodeproof");
         ensure!(program.exists(), "{} is not built; run `cargo xtask test`", program.display());
         let mut command = Command::new(program);
-        command.args(line.split_whitespace()).current_dir(&self.0).env_remove("NODEPROOF_STORE");
+        command.args(line.split_whitespace()).current_dir(&self.0);
+        // The user's own store, server and CI job are none of a test's business.
+        let own = ["STORE", "SERVER", "TOKEN", "READ_TOKEN", "JOB_URL"].map(|name| format!("NODEPROOF_{name}"));
+        for name in
+            own.iter().map(String::as_str).chain(["GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITLAB_CI", "PROW_JOB_ID"])
+        {
+            command.env_remove(name);
+        }
         command.env("KUBECONFIG", self.path("kubeconfig")).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
@@ -75,8 +105,8 @@ impl Sandbox {
     }
 
     /// Starts `serve` on a free port, and gives its address.
-    pub async fn serve(&self) -> Result<(Child, String)> {
-        let mut server = self.command("serve --listen 127.0.0.1:0")?.spawn()?;
+    pub async fn serve(&self, flags: &str) -> Result<(Child, String)> {
+        let mut server = self.command(&format!("serve --listen 127.0.0.1:0 {flags}"))?.spawn()?;
         let line = await_line(server.stdout.as_mut(), "http://").await?;
         Ok((server, line.rsplit(' ').next().unwrap_or_default().to_owned()))
     }
@@ -122,7 +152,7 @@ pub fn signal(child: &Child, signal: Signal) -> Result<()> {
     Ok(kill_process(id, signal)?)
 }
 
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;

@@ -3,9 +3,10 @@
 use std::{collections::BTreeSet, fs};
 
 use anyhow::Result;
-use nodeproof_e2e::{Finished, Sandbox, finish, fixture, in_package};
-use nodeproof_model::{Listing, Verdict};
-use serde_json::{Value, json};
+use nodeproof_analysis::history::Listing;
+use nodeproof_e2e::{Finished, Sandbox, finish, fixture, fixture_of, in_package};
+use nodeproof_model::{Command, Probe, Run, Verdict};
+use serde_json::Value;
 
 /// Runs with no cache and no clusters, and with no engine to be found.
 async fn isolated(sandbox: &Sandbox, line: &str) -> Result<Finished> {
@@ -46,6 +47,15 @@ async fn bad_input_exits_2_with_its_cause_and_starts_no_run() -> Result<()> {
         ("down", "--all"),
         ("show latest", "has no runs yet"),
         ("show ../home", "has no run"),
+        ("runs --verdict green", "choose from pass, fail"),
+        ("diff", "has no runs yet"),
+        ("export latest --out run.pdf", "has to end in .zip or .html"),
+        ("import absent.zip", "absent.zip does not exist"),
+        ("push latest --to ftp://host --token t", "write a URL"),
+        ("prune", "--older-than"),
+        ("prune --older-than 30", "with its unit"),
+        ("prune --older-than 1m", "mo for months"),
+        ("serve --read-token=", "--read-token: a token is"),
     ] {
         let finished = isolated(&sandbox, &format!("{line} --output json")).await?;
         assert!(finished.stderr.contains(wanted), "{line}: {finished:?}");
@@ -167,26 +177,94 @@ async fn an_unreadable_run_is_named_and_hides_no_other() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_api_serves_runs_and_nothing_else_on_the_machine() -> Result<()> {
-    let (sandbox, run) = (Sandbox::with_fixtures()?, fixture(Verdict::Fail)?);
-    fs::write(sandbox.path("private"), "private")?;
-    std::os::unix::fs::symlink(sandbox.path("private"), sandbox.store().join(&run.id).join("evidence/link.txt"))?;
-    let (_server, url) = sandbox.serve().await?;
-    nodeproof_host::init_tls();
-    let client = reqwest::Client::builder().no_proxy().timeout(std::time::Duration::from_secs(60)).build()?;
-    let get = |path: String| client.get(format!("{url}/api/runs{path}"));
+async fn diff_takes_the_last_pass_on_main_unless_told_otherwise() -> Result<()> {
+    let (sandbox, pass, fail) = (Sandbox::new()?, fixture(Verdict::Pass)?, fixture_of(Command::Check, Verdict::Fail)?);
+    sandbox.replay("topic", &[&fail, &pass, &pass, &pass, &fail])?;
+    let base = async |line: &str| {
+        let printed = sandbox.run(&format!("diff {line} --output json")).await?.expect(0)?;
+        anyhow::Ok(serde_json::from_str::<Value>(&printed)?["base"]["id"].clone())
+    };
+    assert_eq!(base("topic-4").await?, "topic-3");
+    assert!(sandbox.run("diff topic-1 --output json").await?.expect(2)?.contains("passed before topic-1"));
 
-    let served: Value = serde_json::from_str(&get(format!("/{}", run.id)).send().await?.text().await?)?;
-    assert_eq!(served, json!(run));
-    let file = &run.results.iter().find_map(|result| result.evidence.first()).unwrap().file;
-    let evidence = get(format!("/{}/evidence/{file}", run.id)).send().await?;
-    assert_eq!(evidence.headers()["content-type"], "text/plain; charset=utf-8");
-    assert!(evidence.text().await?.contains("Events:"));
+    let (partial, elsewhere) =
+        (Run { only: vec![Probe::Dns], ..pass.clone() }, Run { deliberate: true, ..pass.clone() });
+    let one_worker = Run { workers: pass.workers[..1].to_vec(), ..pass.clone() };
+    sandbox.replay("main", &[&pass, &pass, &partial, &elsewhere, &one_worker, &pass])?;
+    assert_eq!((base("topic-4").await?, base("topic-0 topic-4").await?), ("main-1".into(), "topic-0".into()));
 
-    for file in ["link.txt", "..%2Frun.json", "..%2F..%2F..%2Fprivate"] {
-        assert_eq!(get(format!("/{}/evidence/{file}", run.id)).send().await?.status(), 404, "{file}");
+    sandbox.replay(
+        "master",
+        &[&fail, &fail, &fail, &fail, &fail, &fail, &fixture_of(Command::Restart, Verdict::Pass)?, &pass],
+    )?;
+    assert_eq!(base("master-7").await?, "main-5", "an e2e is compared with an e2e");
+
+    let text = sandbox.run("diff topic-4").await?.expect(0)?.split_whitespace().collect::<Vec<_>>().join(" ");
+    for wanted in [
+        "Newly failing (2) where what base run general-1 pod-network pass FAIL",
+        "Commit: c1 -> c4",
+        "Command: e2e -> check",
+    ] {
+        assert!(text.contains(wanted), "{wanted}: {text}");
     }
-    assert_eq!(get("/nothing".into()).send().await?.status(), 404);
-    assert_eq!(get(String::new()).header("Host", "rebound.test").send().await?.status(), 403);
+    Ok(())
+}
+
+#[tokio::test]
+async fn prune_goes_by_age_and_count_and_spares_what_it_cannot_read() -> Result<()> {
+    let (sandbox, pass) = (Sandbox::new()?, fixture(Verdict::Pass)?);
+    sandbox.replay("main", &[&pass; 4])?;
+    let days_ago = |days: i64| jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days);
+    for (id, days) in [("main-0", 50), ("main-1", 40), ("main-2", 20), ("main-3", 1)] {
+        sandbox.put(&Run { id: id.to_owned(), started_at: days_ago(days), ..pass.clone() })?;
+    }
+    sandbox.put(&Run { id: "newer".to_owned(), format: 2, started_at: days_ago(90), ..pass })?;
+    for (flags, removed, left) in [
+        ("--keep 1 --dry-run", "main-2 main-1 main-0", 4),
+        ("--older-than 30d --keep 3", "main-0", 3),
+        ("--older-than 30d", "main-1", 2),
+        ("--keep 1", "main-2", 1),
+    ] {
+        let printed: Value =
+            serde_json::from_str(&sandbox.run(&format!("prune {flags} --output json")).await?.expect(0)?)?;
+        assert_eq!(printed["removed"], Value::from_iter(removed.split(' ')), "{flags}");
+        let listing: Listing = serde_json::from_str(&sandbox.run("runs --output json").await?.expect(0)?)?;
+        assert_eq!((listing.runs.len(), listing.unreadable.len()), (left, 1), "{flags}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_github_an_early_failure_has_its_origin_a_summary_and_an_annotation() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    fs::write(sandbox.path("summary"), "earlier\n")?;
+    let mut e2e = sandbox.command("e2e --no-fallback --output json")?;
+    let job = "ACTIONS=true SHA=abc REF_NAME=main HEAD_REF= RUN_ID=7 RUN_ATTEMPT=1 SERVER_URL=https://git.example REPOSITORY=o/r STEP_SUMMARY=summary";
+    e2e.envs(
+        job.split(' ').filter_map(|pair| pair.split_once('=')).map(|(name, value)| (format!("GITHUB_{name}"), value)),
+    );
+    e2e.env("NODEPROOF_HOME", sandbox.path("home")).env("DOCKER_HOST", "unix:///nonexistent/##[error]");
+    let finished = finish(e2e.spawn()?, "").await?;
+
+    let commands: Vec<_> = finished.stderr.lines().filter(|line| line.trim_start().starts_with("::")).collect();
+    assert!(
+        matches!(commands[..], [line] if line.starts_with("::error title=The harness failed::check the host")),
+        "{finished:?}"
+    );
+    assert!(!finished.stderr.contains("##[") && !finished.stdout.contains("##["), "{finished:?}");
+    let Run { environment, error, .. } = finished.run(3)?;
+    assert!(error.unwrap().contains("##[error]"), "the JSON must mean what it did");
+    let origin =
+        [environment.ci, environment.git_commit, environment.git_branch, environment.job_url].map(Option::unwrap);
+    assert_eq!(origin, ["github", "abc", "main", "https://git.example/o/r/actions/runs/7"]);
+    assert!(fs::read_to_string(sandbox.path("summary"))?.starts_with("earlier\n## ERROR: "));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_workflow_passes_actionlint() -> Result<()> {
+    let mut lint = tokio::process::Command::new("actionlint");
+    lint.arg(in_package("../.github/workflows/e2e.yml"));
+    assert_eq!(nodeproof_host::process::output(&mut lint, std::time::Duration::from_secs(60)).await?, "");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Builds and tests nodeproof. Every other command is handed to the binary, once it is built.
 
-mod browser;
+mod conda;
+mod tools;
 mod wasm;
 
 use std::{env, ffi::OsString, os::unix::process::CommandExt, path::Path, process::ExitCode};
@@ -12,6 +13,7 @@ const HELP: &str = "\
 cargo xtask test [FILTER]   unit, real-cluster and browser tests
 cargo xtask lint            rustfmt, clippy and cargo check
 cargo xtask ci              both
+cargo xtask bench           the web report's speed, memory and size, on a release build
 cargo xtask COMMAND ...     builds nodeproof and runs `nodeproof COMMAND ...`:
 ";
 
@@ -22,11 +24,9 @@ fn main() -> ExitCode {
         Err(error) => {
             eprintln!("error: {error:#}");
             // For nodeproof's own commands, 1 would mean that a worker failed.
-            ExitCode::from(if arguments.first().is_some_and(|word| word == "test" || word == "lint" || word == "ci") {
-                1
-            } else {
-                3
-            })
+            let is_ours =
+                arguments.first().is_some_and(|word| ["test", "lint", "ci", "bench"].iter().any(|own| word == own));
+            ExitCode::from(if is_ours { 1 } else { 3 })
         }
     }
 }
@@ -52,12 +52,22 @@ fn run(arguments: &[OsString]) -> Result<()> {
             lint(&shell, &cargo)?;
             test(&shell, &cargo, &[])
         }
+        Some("bench") => {
+            wasm::Compiler::obtain(&shell)?.select(&shell);
+            Ok(cargo(&["bench", "--locked", "--package", "nodeproof", "--bench", "report", "--"])
+                .args(&arguments[1..])
+                .run()?)
+        }
         first => {
             if matches!(first, None | Some("help" | "--help" | "-h")) {
                 eprintln!("{HELP}");
             }
-            // Only `serve` is worth waiting for a WASM compiler.
-            if arguments.iter().take_while(|word| *word != "--").any(|word| word == "serve") {
+            // Only `serve` and the HTML export are worth waiting for a WASM compiler.
+            if arguments
+                .iter()
+                .take_while(|word| *word != "--")
+                .any(|word| word == "serve" || word.to_string_lossy().ends_with(".html"))
+            {
                 wasm::Compiler::obtain(&shell)?.select(&shell);
             } else if let Some(compiler) = wasm::Compiler::find(&shell) {
                 compiler.select(&shell);
@@ -85,7 +95,7 @@ fn lint<'a>(shell: &Shell, cargo: &Cargo<'a>) -> Result<()> {
 
 fn test<'a>(shell: &Shell, cargo: &Cargo<'a>, arguments: &[OsString]) -> Result<()> {
     wasm::Compiler::obtain(shell)?.select(shell);
-    browser::ensure(shell)?;
+    tools::ensure(shell)?;
     Ok(cargo(&["test", "--locked", "--no-fail-fast", "--"]).args(arguments).run()?)
 }
 

@@ -1,14 +1,11 @@
 //! A Rust compiler for WASM: the user's own, or else conda-forge's in the cache.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::{env, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::on_path;
+use crate::conda;
 
 pub const TARGET: &str = "wasm32-unknown-unknown";
 /// The oldest that conda-forge has for WASM and that builds this workspace.
@@ -23,7 +20,7 @@ impl Compiler {
     /// One that is here already.
     pub fn find(shell: &Shell) -> Option<Compiler> {
         let own = cmd!(shell, "rustc --print sysroot").quiet().read().ok().map(PathBuf::from);
-        let installed = conda_prefix().ok().filter(|prefix| prefix.join("complete").exists());
+        let installed = conda_prefix().ok().filter(|prefix| conda::is_installed(prefix));
         let root =
             [own, installed].into_iter().flatten().find(|root| root.join("lib/rustlib").join(TARGET).exists())?;
         Some(Compiler { programs: root.join("bin") })
@@ -56,22 +53,12 @@ impl Compiler {
 }
 
 fn conda_prefix() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(cache.context("there is no home directory")?.join(format!("nodeproof/rust-{CONDA_VERSION}")))
+    conda::prefix(&format!("rust-{CONDA_VERSION}"))
 }
 
 fn install(shell: &Shell) -> Result<()> {
-    ensure!(on_path("micromamba"), "micromamba, which could get one from conda-forge, is not on PATH");
-    let (prefix, host) = (conda_prefix()?, cmd!(shell, "rustc --print host-tuple").quiet().read()?);
+    let host = cmd!(shell, "rustc --print host-tuple").quiet().read()?;
     let packages = ["rust".to_owned(), format!("rust-std-{host}"), format!("rust-std-{TARGET}")];
     let packages = packages.map(|package| format!("{package}={CONDA_VERSION}"));
-    let downloads = prefix.parent().unwrap_or(Path::new(".")).join("micromamba");
-    shell.remove_path(&prefix)?;
-    let options = ["--yes", "--quiet", "--no-deps", "--override-channels", "--channel", "conda-forge"];
-    cmd!(shell, "micromamba create {options...} --root-prefix {downloads} --prefix {prefix} {packages...}")
-        .quiet()
-        .ignore_stdout()
-        .run()?;
-    Ok(shell.write_file(prefix.join("complete"), "")?)
+    conda::install(shell, &conda_prefix()?, &[&["--no-deps".to_owned()], &packages[..]].concat())
 }

@@ -1,13 +1,20 @@
 //! Judges findings: the status of each, a verdict for each worker, and the causes of what failed.
 //!
-//! Takes plain values and does no IO. It never sees the plan, so it cannot know which fault, if
-//! any, was caused on purpose.
+//! Takes plain values and does no IO. [`judge`] never sees the plan, so it cannot know which fault, if
+//! any, was caused on purpose. The public modules read finished runs, for the terminal, the server and the page alike.
 
 mod blame;
 mod causes;
+pub mod compare;
+pub mod failures;
+pub mod history;
+pub mod log;
+pub mod mesh;
+pub mod signature;
 mod status;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 
 use nodeproof_model::{Cause, Finding, Judgement, NodeFacts, Probe, Ruling, Status, Verdict, WorkerVerdict};
 

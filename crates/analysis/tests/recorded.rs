@@ -93,6 +93,14 @@ fn faults_of_the_cluster_and_several_at_once() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_control_plane_that_does_not_come_back_is_blamed_and_no_worker_is() -> Result<()> {
+    for code in CauseCode::ALL.iter().filter(|code| code.strikes_at_restart()) {
+        assert_eq!(Recorded::read(&code.to_string())?.judged(), (vec![format!("{code}@c-control-plane")], vec![]));
+    }
+    Ok(())
+}
+
 /// Lays the failures of one recording over another's, where the two faults are in unrelated layers.
 #[test]
 fn two_faults_on_one_worker_give_two_causes() -> Result<()> {

@@ -25,6 +25,16 @@ pub struct Environment {
     pub fallbacks: Vec<Fallback>,
     pub git_commit: Option<String>,
     pub git_branch: Option<String>,
+    /// The repository's page at its host, where a CI system names one.
+    pub repository_url: Option<String>,
+    /// `github`, `gitlab` or `prow`.
+    pub ci: Option<String>,
+    pub job_url: Option<String>,
+}
+
+/// Whether runs on this branch are what others are measured against.
+pub fn is_main_branch(branch: &str) -> bool {
+    matches!(branch, "main" | "master")
 }
 
 impl Environment {
@@ -44,6 +54,7 @@ impl Environment {
             ("Node ranges", self.node_ranges.iter().map(ToString::to_string).reduce(|a, b| format!("{a}, {b}"))),
             ("Branch", self.git_branch.clone()),
             ("Commit", self.git_commit.clone()),
+            ("Job", self.job_url.clone()),
             ("nodeproof", Some(format!("{} on {}", self.nodeproof, self.platform))),
         ];
         facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()

@@ -196,7 +196,7 @@ impl Run {
                 step,
                 stage,
                 finished_at: at,
-                reason: Some("the run has not judged this result".to_owned()),
+                reason: Some(ProbeResult::UNJUDGED.to_owned()),
                 blocked_by: None,
                 observations: finding.observations,
                 evidence,

@@ -15,7 +15,7 @@ pub mod text;
 mod version;
 
 pub use cause::{Cause, CauseCode};
-pub use environment::{Cni, EngineKind, Environment, Fallback, Image, Part};
+pub use environment::{Cni, EngineKind, Environment, Fallback, Image, Part, is_main_branch};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
 pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted, Stage};
 pub use observation::{
@@ -25,9 +25,7 @@ pub use plan::{
     CniChoice, Deadline, Effect, EngineChoice, Exposure, Fault, ImageChoice, Plan, PlannedWorker, Pool, Taint, Topology,
 };
 pub use probe::Probe;
-pub use run::{
-    Command, EvidenceFile, Listing, ProbeResult, Run, Status, Step, StepStatus, Summary, Unreadable, Verdict, Worker,
-};
+pub use run::{Command, EvidenceFile, ProbeResult, Run, Status, Step, StepStatus, Verdict, Worker, millis_between};
 pub use version::{InvalidVersion, Version};
 
 /// The version of the run format that this build writes, and the newest that it reads.

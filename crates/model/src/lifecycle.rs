@@ -5,7 +5,7 @@ use std::{fmt, net::Ipv4Addr};
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use crate::{Probe, Version, text};
+use crate::{Probe, Status, Version, text};
 
 /// A step of a scenario.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -172,6 +172,15 @@ impl Condition {
         };
         let pool = pool.map(str::to_owned);
         Condition { pool, status: failed.is_empty(), failed, skipped, ..Condition::unmet(PREFLIGHT, reason, message) }
+    }
+
+    /// Of a pool's preflight, as if that were a probe.
+    pub fn as_status(&self) -> Status {
+        match (self.status, self.skipped.is_empty()) {
+            (false, _) => Status::Blocked,
+            (_, false) => Status::Skipped,
+            _ => Status::Pass,
+        }
     }
 
     pub fn is_preflight(&self) -> bool {

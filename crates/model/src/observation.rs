@@ -318,6 +318,8 @@ pub struct NodeFacts {
     pub kubelet_version: Option<String>,
     /// When the node last turned Ready, to the second.
     pub ready_at: Option<Timestamp>,
+    /// When its CNI last reported the network up, to the second. Not every CNI does.
+    pub network_up_at: Option<Timestamp>,
     /// As `key:Effect`.
     pub taints: Vec<String>,
     /// The keys of those that the probes were told to tolerate.

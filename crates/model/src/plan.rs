@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use crate::{CauseCode, Change, PreflightCheck, Probe, Version};
+use crate::{CauseCode, Change, PreflightCheck, Probe, Version, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,6 +72,49 @@ impl Plan {
 
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// What was asked for as labelled lines, for people. Names and ranges are left out, since every cluster has its own.
+    pub fn lines(&self) -> Vec<(String, String)> {
+        fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+            items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+        }
+        let general = |text: String| text.replace(&format!("{}-", self.cluster), "");
+        let topology = match self.topology {
+            Topology::Flat => "flat".to_owned(),
+            Topology::Split { exposure } => format!("split, {exposure}"),
+        };
+        let own = format!(".{}", self.cluster);
+        let configs =
+            self.configs.iter().map(|name| name.strip_suffix(&own).map_or(name.clone(), |name| format!("id:{name}")));
+        let fixed = [
+            ("Scenario", self.scenario.clone()),
+            ("Control plane", self.kubernetes.to_string()),
+            ("Network", self.cni.to_string()),
+            ("Engine", self.engine.to_string()),
+            ("Node image", self.node_image.to_string()),
+            ("Topology", topology),
+            ("Configs", list(configs)),
+            ("Probes", list(&self.probes)),
+            ("Extra preflight", list(&self.preflight)),
+            ("Skipped preflight", list(&self.skip_preflight)),
+            (
+                "Deadlines",
+                list(self.deadlines_ms.iter().map(|(name, limit)| format!("{name} {}", text::duration(*limit)))),
+            ),
+            ("Faults", general(list(self.faults.iter().map(|fault| format!("{} on {}", fault.code, fault.node))))),
+        ];
+        let pools = self.pools.iter().map(|pool| {
+            let size = format!("{} of {}", text::count(pool.count as usize, "worker"), pool.kubernetes);
+            let labels = pool.labels.iter().map(|(key, value)| format!("label {key}={value}"));
+            let taints = pool.taints.iter().map(|taint| format!("taint {taint}"));
+            let skips = pool.skip_preflight.iter().map(|check| format!("skips {check}"));
+            (format!("Pool {}", pool.name), list([size].into_iter().chain(labels).chain(taints).chain(skips)))
+        });
+        let steps =
+            self.steps.iter().zip(1..).map(|(step, number)| (format!("Step {number}"), general(step.to_string())));
+        let fixed = fixed.into_iter().map(|(label, value)| (label.to_owned(), value));
+        fixed.chain(pools).chain(steps).filter(|(_, value)| !value.is_empty()).collect()
     }
 
     /// Makes each pool's count that of its workers.

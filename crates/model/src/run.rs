@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use strum::{Display, VariantArray};
+use strum::{Display, EnumString, VariantArray};
 
-use crate::{Cause, Cni, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted, Stage};
+use crate::{Cause, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted, Stage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -109,6 +109,17 @@ impl Run {
         node.strip_prefix(&self.cluster).and_then(|rest| rest.strip_prefix('-')).unwrap_or(node)
     }
 
+    /// What a node is in any run of its scenario, whatever its name: `general-0` or `control-plane`.
+    pub fn slot(&self, node: &str) -> String {
+        match self.plan.workers.iter().find(|worker| worker.name == node) {
+            Some(worker) => format!("{}-{}", worker.pool, worker.position),
+            None => self.worker(node).map_or_else(
+                || self.short_name(node).to_owned(),
+                |worker| format!("{}-{}", worker.pool, worker.position),
+            ),
+        }
+    }
+
     pub fn step_title(&self, step: &Step) -> String {
         match &step.node {
             Some(node) => self.staged(step.stage, &format!("{}: {}", self.short_name(node), step.name)),
@@ -127,6 +138,11 @@ impl Run {
             Some(Stage { name, .. }) => format!("[{stage} {name}] {title}"),
             None => title.to_owned(),
         }
+    }
+
+    /// Whether its cluster has workers that it was not to prove, as with `join` or `check --node`.
+    pub fn leaves_workers_out(&self) -> bool {
+        self.workers.len() < self.plan.workers.len()
     }
 
     fn command_failed(&self) -> bool {
@@ -175,29 +191,10 @@ impl Run {
         let outcome = if self.meets_expectation()? { "and that is" } else { "but that is not" };
         Some(format!("The scenario expects {expected}, {outcome} what was found."))
     }
-
-    pub fn summary(&self, running: bool) -> Summary {
-        Summary {
-            id: self.id.clone(),
-            command: self.command,
-            scenario: self.scenario.clone(),
-            cluster: self.cluster.clone(),
-            deliberate: self.deliberate,
-            verdict: self.verdict,
-            running,
-            started_at: self.started_at,
-            duration_ms: self.duration_ms(),
-            kubernetes: self.environment.kubernetes.clone(),
-            cni: self.environment.cni,
-            fallbacks: self.environment.fallbacks.len(),
-            workers: self.workers.iter().map(|worker| worker.verdict).collect(),
-            causes: self.causes.iter().map(|cause| cause.code.clone()).collect(),
-        }
-    }
 }
 
 /// Zero where clocks disagree so far that the end comes first.
-pub(crate) fn millis_between(start: Timestamp, end: Timestamp) -> u64 {
+pub fn millis_between(start: Timestamp, end: Timestamp) -> u64 {
     u64::try_from(end.duration_since(start).as_millis()).unwrap_or(0)
 }
 
@@ -212,7 +209,7 @@ pub enum Command {
     Upgrade,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Verdict {
@@ -236,6 +233,13 @@ pub enum Status {
     Skipped,
     /// The harness could not tell.
     Error,
+}
+
+impl Status {
+    /// Whether it stands in the way of a proof.
+    pub fn is_bad(self) -> bool {
+        !matches!(self, Status::Pass | Status::Skipped)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -271,6 +275,15 @@ pub struct ProbeResult {
     pub evidence: Vec<EvidenceFile>,
 }
 
+impl ProbeResult {
+    /// The reason of a result until its round is over.
+    pub(crate) const UNJUDGED: &str = "the run has not judged this result";
+
+    pub fn is_judged(&self) -> bool {
+        self.reason.as_deref() != Some(ProbeResult::UNJUDGED)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EvidenceFile {
     pub title: String,
@@ -292,6 +305,14 @@ pub struct Step {
     pub error: Option<String>,
 }
 
+/// The names of the steps that a node's timeline is read from. Stored runs have them, so they cannot change.
+impl Step {
+    pub const BOOT: &str = "boot";
+    pub const JOIN: &str = "join";
+    pub const ROUTE: &str = "route the workers' pods";
+    pub const RELEASE: &str = "release proved workers";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -300,38 +321,4 @@ pub enum StepStatus {
     Failed,
     /// Still going, or cut short.
     Unfinished,
-}
-
-/// A line in a list of runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary {
-    pub id: String,
-    pub command: Command,
-    pub scenario: String,
-    pub cluster: String,
-    pub deliberate: bool,
-    pub verdict: Verdict,
-    /// Whether a process is still writing this run.
-    pub running: bool,
-    pub started_at: Timestamp,
-    pub duration_ms: Option<u64>,
-    pub kubernetes: Option<String>,
-    pub cni: Option<Cni>,
-    pub fallbacks: usize,
-    pub workers: Vec<Verdict>,
-    pub causes: Vec<String>,
-}
-
-/// The content of a store, newest first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Listing {
-    pub runs: Vec<Summary>,
-    pub unreadable: Vec<Unreadable>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unreadable {
-    pub id: String,
-    pub error: String,
 }

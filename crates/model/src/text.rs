@@ -14,6 +14,28 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The start of a text, at most `limit` bytes of it, with a mark if something was cut.
+pub fn head(text: &str, limit: usize) -> String {
+    if text.len() <= limit { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(limit)]) }
+}
+
+/// A text's ASCII words, in lower case and joined by hyphens: fit for a file name or a URL.
+pub fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_ascii_lowercase().chars().take(80).collect()
+}
+
+/// A commit as git abbreviates it.
+pub fn short_commit(commit: &str) -> &str {
+    &commit[..commit.floor_char_boundary(7)]
+}
+
+/// Whether a text may be made a link. Any other scheme could run a script.
+pub fn is_web_link(text: &str) -> bool {
+    let is_web = ["http://", "https://"].iter().any(|scheme| text.len() > scheme.len() && text.starts_with(scheme));
+    is_web && !text.contains(|c: char| c.is_control() || c.is_whitespace())
+}
+
 /// The end of a text, at most `limit` bytes of it, with a mark if something was cut.
 pub fn tail(text: &str, limit: usize) -> String {
     match text.ceil_char_boundary(text.len().saturating_sub(limit)) {
@@ -42,6 +64,15 @@ mod tests {
     fn a_tail_never_splits_a_character() {
         assert_eq!(tail("aéé", 3), "[3 earlier bytes left out]\né");
         assert_eq!(tail("short", 5), "short");
+        assert_eq!([head("éé", 3), head("éé", 4)], ["é…", "éé"]);
+    }
+
+    #[test]
+    fn only_the_web_is_linked_to() {
+        assert!(is_web_link("https://tracker.example/T-1?a=b"));
+        for text in ["javascript:alert(1)", " https://a", "https://", "//a", "data:text/html,", "https://a\nb"] {
+            assert!(!is_web_link(text), "{text}");
+        }
     }
 
     #[test]

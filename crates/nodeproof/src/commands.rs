@@ -1,8 +1,7 @@
 //! Hands each command to the crate that does it, and prints what comes back.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
-use anyhow::Context as _;
 use nodeproof_host::Home;
 use nodeproof_model::Run;
 use nodeproof_plan::{Scenario, preflight};
@@ -15,12 +14,14 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AGENT, WEB_APP,
+    AGENT,
     flags::{Cli, Command},
-    output::{Exit, Format, note},
+    github, history,
+    output::{Exit, Format},
     progress::Progress,
+    push,
     report::{self, lists, terminal},
-    requests,
+    requests, serve,
 };
 
 pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
@@ -33,6 +34,7 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
     };
     let conclude = |run: Run| {
         format.print(&run, |run| terminal::run(run) + &terminal::next_steps(run, store.root()))?;
+        github::report(&run);
         Ok(Exit::of(&run))
     };
     let on_kept = async |request| conclude(nodeproof_runner::on_kept(&context()?, request).await?);
@@ -87,14 +89,6 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
             Ok(Exit::SUCCESS)
         }
         Command::Down { cluster, .. } => down(cluster, format).await,
-        Command::Runs => {
-            format.print(&store.list().map_err(unreadable)?, |listing| lists::runs(listing, store.root()))?;
-            Ok(Exit::SUCCESS)
-        }
-        Command::Show { run } => {
-            format.print(&store.load(&run).map_err(unreadable)?, |run| terminal::steps(run) + &terminal::run(run))?;
-            Ok(Exit::SUCCESS)
-        }
         Command::Doctor(shape) => {
             let (scenario, flags) = requests::shape(&shape)?;
             let checks = nodeproof_runner::doctor(&Home::locate()?, AGENT, &scenario, &flags).await?;
@@ -102,14 +96,13 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
             format.print(&json!({ "fit": fit, "checks": checks }), |_| lists::doctor(&checks, fit))?;
             Ok(if fit { Exit::SUCCESS } else { Exit::HARNESS })
         }
-        Command::Serve { listen } => serve(listen, store, format, &cancel).await,
-    }
-}
-
-fn unreadable(error: nodeproof_store::Error) -> Error {
-    match error {
-        nodeproof_store::Error::Io { .. } => Error::Harness(error.into()),
-        _ => Error::Usage(error.to_string()),
+        Command::Serve(flags) => serve::run(flags, store, format, &cancel).await,
+        Command::Push(flags) => {
+            cancel.run_until_cancelled(push::run(flags, &store, format)).await.unwrap_or(Ok(Exit::INTERRUPTED))
+        }
+        Command::History(command) => {
+            cancel.run_until_cancelled(history::run(command, store, format)).await.unwrap_or(Ok(Exit::INTERRUPTED))
+        }
     }
 }
 
@@ -143,24 +136,4 @@ async fn down(name: Option<String>, format: Format) -> Result<Exit, Error> {
     let reasons: Vec<_> = left.iter().map(|(name, reason)| json!({ "name": name, "reason": reason })).collect();
     format.print(&json!({ "removed": removed, "left": reasons }), |_| lists::down(&removed, &left))?;
     Ok(exit)
-}
-
-async fn serve(address: SocketAddr, store: Store, format: Format, cancel: &CancellationToken) -> Result<Exit, Error> {
-    let listen = async {
-        let listener = tokio::net::TcpListener::bind(address).await?;
-        std::io::Result::Ok((format!("http://{}", listener.local_addr()?), listener))
-    };
-    let (url, listener) =
-        listen.await.with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
-    if WEB_APP.is_empty() {
-        note(nodeproof_server::NO_WEB_APP);
-    }
-    if !address.ip().is_loopback() {
-        note("Anyone who can reach this address can read every run.");
-    }
-    format.print(&json!({ "url": url }), |_| format!("Serving {} at {url}", store.root().display()))?;
-    match cancel.run_until_cancelled(nodeproof_server::serve(listener, store, WEB_APP)).await {
-        Some(outcome) => Ok(outcome.map(|()| Exit::SUCCESS).context("serving")?),
-        None => Ok(Exit::INTERRUPTED),
-    }
 }

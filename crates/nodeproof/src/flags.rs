@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use nodeproof_model::{CniChoice, Deadline, EngineChoice, ImageChoice, PreflightCheck, Probe, Version};
@@ -93,21 +93,14 @@ pub enum Command {
         #[arg(long, group = "which")]
         all: bool,
     },
-    /// List stored runs, newest first
-    Runs,
-    /// Print a stored run
-    Show {
-        /// A run's id, or latest
-        run: String,
-    },
     /// Say whether this host is fit to run clusters, and how to mend it
     Doctor(Shape),
     /// Serve the web report and its JSON API
-    Serve {
-        /// Port 0 takes any free port
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = listen_address)]
-        listen: SocketAddr,
-    },
+    Serve(crate::serve::Flags),
+    #[command(flatten)]
+    History(crate::history::Command),
+    /// Send a run to a server
+    Push(crate::push::Flags),
 }
 
 /// The cluster to make.
@@ -279,12 +272,6 @@ fn dns_name(text: &str) -> Result<String, &'static str> {
     };
     let valid = text.len() <= 253 && text.strip_suffix('.').unwrap_or(text).split('.').all(is_label);
     valid.then(|| text.to_owned()).ok_or("write a host name such as example.com, in ASCII")
-}
-
-fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
-    let on_loopback = port.parse().map(|port: u16| ([127, 0, 0, 1], port).into());
-    on_loopback.or_else(|_| text.parse()).map_err(|_| "write an address and a port, such as 127.0.0.1:7878")
 }
 
 /// Whether a command line that does not parse asked for JSON.

@@ -2,10 +2,14 @@
 
 mod commands;
 mod flags;
+mod github;
+mod history;
 mod output;
 mod progress;
+mod push;
 mod report;
 mod requests;
+mod serve;
 
 use std::process::ExitCode;
 

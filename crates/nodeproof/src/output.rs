@@ -12,6 +12,8 @@ use nodeproof_runner::Error;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::github;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Exit(pub u8);
 
@@ -49,8 +51,9 @@ impl Format {
     /// Prints a command's result in the chosen form. A reader that has left, such as `head`, is no error.
     pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         let rendered = match self {
-            Format::Text => text(value),
-            Format::Json => serde_json::to_string_pretty(value)?,
+            Format::Text => github::inert(&text(value)),
+            // The same JSON, in which GitHub's runner finds no command.
+            Format::Json => serde_json::to_string_pretty(value)?.replace("##[", "#\\u0023["),
         };
         match writeln!(io::stdout(), "{}", rendered.trim_end()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -74,7 +77,7 @@ impl Format {
 
 /// A line on standard error. Unlike `eprintln!` it survives a closed terminal, so that cleanup goes on.
 pub fn note(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", github::inert(line));
 }
 
 /// How the user calls this program, for commands that they can paste.

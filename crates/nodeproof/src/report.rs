@@ -1,11 +1,14 @@
 //! A run as text for terminals, JUnit for CI systems, and Markdown.
 
+pub mod diff;
 mod junit;
 mod layout;
 pub mod lists;
-mod markdown;
+pub mod markdown;
 pub mod plan;
 pub mod terminal;
+#[cfg(test)]
+pub mod tests;
 
 use nodeproof_model::Run;
 

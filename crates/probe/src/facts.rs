@@ -34,6 +34,9 @@ fn of_node(node: &Node, lease: Option<&Lease>) -> NodeFacts {
     facts.ready_at = ready_condition(node)
         .filter(|ready| ready.status == "True")
         .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0));
+    let network = status.conditions.iter().flatten().find(|one| one.type_ == "NetworkUnavailable");
+    facts.network_up_at =
+        network.filter(|one| one.status == "False").and_then(|one| Some(one.last_transition_time.as_ref()?.0));
     facts.lease_age_ms = renewed
         .map(|time| k8s_openapi::jiff::Timestamp::now().duration_since(time.0).as_millis().try_into().unwrap_or(0));
     facts.taints = taints.map(|taint| format!("{}:{}", taint.key, taint.effect)).collect();

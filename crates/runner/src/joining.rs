@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use futures::future::{join_all, try_join_all};
-use nodeproof_model::{ErrorKind, Join, PlannedWorker, PreflightCheck::ControlPlaneIsStable, Topology, Verdict};
+use nodeproof_model::{ErrorKind, Join, PlannedWorker, PreflightCheck::ControlPlaneIsStable, Step, Topology, Verdict};
 use nodeproof_plan::{
     changes,
     preflight::{ControlPlane, is_skipped},
@@ -114,7 +114,7 @@ impl Session<'_> {
         }));
         let absent = joins.await?.into_iter().flatten().collect();
         if !self.has_calico() {
-            self.recorder.step("route the workers' pods", None, routed::install(&self.cluster, &access.client)).await?;
+            self.recorder.step(Step::ROUTE, None, routed::install(&self.cluster, &access.client)).await?;
         }
         Ok(absent)
     }
@@ -128,7 +128,7 @@ impl Session<'_> {
             }
             Ok(node)
         };
-        let node = self.recorder.step("boot", name, boot).await?;
+        let node = self.recorder.step(Step::BOOT, name, boot).await?;
         self.equip(&node).await?;
         if images.of(worker.kubernetes)?.programs.kubelet != cluster.plan.kubernetes {
             // A failure is on record as this step's. The node may still pull the images, or the probes will say.
@@ -155,7 +155,7 @@ impl Session<'_> {
             cluster.plan.faults.iter().filter(|fault| fault.code.strikes_at_join() && fault.node == worker.name);
         self.inject(client, faults).await?;
 
-        let step = self.recorder.begin("join", name);
+        let step = self.recorder.begin(Step::JOIN, name);
         let (error, token) = match invitation.join(cluster, client, worker).await {
             Ok(Some(FailedJoin { error, token })) => (Some(error), Some(token)),
             Ok(None) => (worker::label(&cluster.plan, client, worker).await.err(), None),

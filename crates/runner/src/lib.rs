@@ -14,6 +14,7 @@ mod kept;
 mod leases;
 mod loading;
 mod materials;
+mod origin;
 mod preflight;
 mod proof;
 mod provisioning;
@@ -77,5 +78,16 @@ impl Context {
     /// Drops `work` if the run is cancelled. It must leave nothing that teardown would not find.
     async fn interruptible<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         self.cancel.run_until_cancelled(Box::pin(work)).await.unwrap_or_else(|| Err(Interrupted.into()))
+    }
+}
+
+impl From<nodeproof_store::Error> for Error {
+    fn from(error: nodeproof_store::Error) -> Error {
+        match error {
+            nodeproof_store::Error::Io { .. } | nodeproof_store::Error::Index(_) => {
+                Error::Harness(anyhow::anyhow!("{error}"))
+            }
+            _ => Error::Usage(error.to_string()),
+        }
     }
 }

@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use nodeproof_analysis::{Round, judge};
 use nodeproof_model::{
     Deadline, ErrorKind, EventKind, Fault, Finding, Judgement, NodeFacts, Observation, Outcome, Part, Path, Probe,
-    ProbeError, Status, Verdict,
+    ProbeError, Status, Step, Verdict,
 };
 use nodeproof_probe::{Options, Prober, Report};
 use nodeproof_provision::{ApiAccess, calico, evidence, settle, taints, volumes};
@@ -80,7 +80,7 @@ impl Session<'_> {
         let report = self.observe(&access.client, self.options(&ask, peers), &ask).await?;
         let judgement = self.judge(&ask, report.nodes, report.findings);
         let release = self.release(&access.client, &judgement, &ask);
-        context.interruptible(recorder.step("release proved workers", None, release)).await?;
+        context.interruptible(recorder.step(Step::RELEASE, None, release)).await?;
         verdict(judgement)
     }
 

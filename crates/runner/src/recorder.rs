@@ -3,19 +3,17 @@
 use std::{
     env::consts::{ARCH, OS},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
 };
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
-use nodeproof_host::process;
 use nodeproof_model::{
     Command, Environment, Event, EventKind, Evidence, EvidenceFile, FORMAT, Fallback, Finding, Part, Plan, Probe, Run,
     Verdict,
 };
 use nodeproof_store::{RunWriter, new_id};
 
-use crate::{Context, Interrupted, Listener, Reports};
+use crate::{Context, Interrupted, Listener, Reports, origin::Origin};
 
 #[derive(Clone)]
 pub(crate) struct Recorder(Arc<Mutex<Inner>>);
@@ -63,6 +61,8 @@ impl Recorder {
         let mut event = Event { at, kind };
         writer.append(&mut event).context("the run cannot be stored")?;
         let run = Run::fold([&event]).context("the first event starts no run")?;
+        // A job that is killed outright still leaves its CI system a report, which says that the run did not finish.
+        writer.report(&(context.reports)(&run)?).context("the run cannot be stored")?;
         (context.listener)(&event, &run);
         Ok(Recorder(Arc::new(Mutex::new(Inner { writer, run, listener: context.listener.clone(), lost: None }))))
     }
@@ -122,16 +122,11 @@ impl Recorder {
 
     /// Records what nodeproof itself is and where it was called from.
     pub async fn learn_origin(&self) {
-        let git = async |arguments: &[&str]| {
-            let answer =
-                process::output(tokio::process::Command::new("git").args(arguments), Duration::from_secs(2)).await;
-            answer.ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
-        };
-        let (commit, branch) = (git(&["rev-parse", "HEAD"]).await, git(&["branch", "--show-current"]).await);
+        let origin = Origin::find().await;
         self.learn(|environment| {
             (environment.nodeproof, environment.platform) =
                 (env!("CARGO_PKG_VERSION").to_owned(), format!("{OS}/{ARCH}"));
-            (environment.git_commit, environment.git_branch) = (commit, branch);
+            origin.record(environment);
         });
     }
 
@@ -200,7 +195,7 @@ mod tests {
         let run = recorder.finish(Ok(Verdict::Pass), false, |_| Ok(Vec::new()));
         assert_eq!(run.verdict, Verdict::Error);
         assert!(run.error.unwrap().starts_with("the run cannot be stored: "));
-        assert_eq!(store.load("latest").unwrap().verdict, Verdict::Error, "the events must not say pass either");
+        assert_eq!(store.load(&run.id).unwrap().verdict, Verdict::Error, "the events must not say pass either");
     }
 
     #[tokio::test]
@@ -210,6 +205,6 @@ mod tests {
         let outcome = recorder.step("join", None, async { anyhow::bail!("bad token abcdef.0123456789abcdef") }).await;
         let run = recorder.finish(outcome, false, |_| Ok(Vec::new()));
         assert_eq!(run.error.as_deref(), Some("join: bad token abcdef.[redacted]"));
-        assert_eq!(store.load("latest").unwrap(), run);
+        assert_eq!(store.load(&run.id).unwrap(), run);
     }
 }

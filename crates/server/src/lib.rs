@@ -1,110 +1,131 @@
-//! Serves a store: a JSON API under `/api`, and the web app everywhere else. It only reads.
+//! Serves a store: a JSON API under `/api`, health and metrics, and the web app everywhere else.
 
-use std::{io, net::IpAddr};
+mod api;
+mod assets;
+mod guard;
+mod metrics;
+mod refusal;
+mod standalone;
+mod upload;
 
-use axum::{
-    Json, Router,
-    extract::{Path, Request, State},
-    http::{HeaderValue, StatusCode, Uri, header, uri::Authority},
-    middleware::{self, Next},
-    response::{IntoResponse, Response},
-    routing::{any, get},
+use std::{
+    io,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
 };
-use nodeproof_model::{Listing, Run};
-use nodeproof_store::Store;
-use serde_json::json;
+
+pub use assets::{Assets, NO_WEB_APP};
+use axum::{
+    Router,
+    extract::{DefaultBodyLimit, Request, State},
+    http::{HeaderMap, StatusCode, header},
+    middleware::{from_fn_with_state, map_request_with_state, map_response},
+    routing::{any, get, post, put},
+    serve::ListenerExt,
+};
+pub use guard::{Access, Token};
+use nodeproof_store::{Index, Store, limits};
+pub use standalone::standalone;
 use tokio::net::TcpListener;
+use tower_http::compression::{CompressionLayer, DefaultPredicate, Predicate};
 
-/// The web app's files by name. Empty if the binary was built without a compiler for WASM.
-pub type Assets = &'static [(&'static str, &'static [u8])];
+use crate::{assets::Site, metrics::Metrics, refusal::Refusal};
 
-/// What to tell the user of a binary that has no web app.
-pub const NO_WEB_APP: &str = "This nodeproof was built without the web app, so only /api answers. Run `cargo xtask serve`, \
-                              or `rustup target add wasm32-unknown-unknown` and build again.";
+/// How long a request may spend on new runs before it is answered without the rest.
+const PATIENCE: Duration = Duration::from_millis(150);
+/// How often every run is looked at, for changes that nothing else would show.
+const SWEEP: Duration = Duration::from_secs(60);
 
-/// Text from clusters can never become script or style, even if a page were to let it through.
-const CONTENT_POLICY: &str =
-    "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; base-uri 'none'; frame-ancestors 'none'";
+struct App {
+    index: Index,
+    access: Access,
+    on_loopback: bool,
+    site: Site,
+    metrics: Metrics,
+}
+
+type Shared = State<Arc<App>>;
+
+impl App {
+    /// Runs work on the store where it holds up no other request.
+    async fn work<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&Index) -> Result<T, nodeproof_store::Error> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        Ok(tokio::task::spawn_blocking(move || work(&self.index)).await.map_err(Refusal::internal)??)
+    }
+}
 
 /// Serves until the future is dropped.
-pub async fn serve(listener: TcpListener, store: Store, assets: Assets) -> io::Result<()> {
-    let on_loopback = listener.local_addr()?.ip().is_loopback();
-    let router = Router::new()
-        .route("/api/runs", get(list))
-        .route("/api/runs/{id}", get(run))
-        .route("/api/runs/{id}/evidence/{file}", get(evidence))
-        .route("/api/{*rest}", any(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".to_owned())))
-        .fallback(get(async move |uri: Uri| asset(assets, uri.path())))
-        .layer(middleware::from_fn_with_state(on_loopback, guard))
-        .with_state(store);
-    axum::serve(listener, router).await
-}
-
-struct Refusal(StatusCode, String);
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, Json(json!({ "error": self.1 }))).into_response()
+pub async fn serve(listener: TcpListener, store: Store, assets: Assets, access: Access) -> io::Result<()> {
+    if access.write.is_some() {
+        // So that the index of what will be pushed is on disk from the start. An import says why this fails.
+        let _ = std::fs::create_dir_all(store.root());
     }
-}
-
-async fn read<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, nodeproof_store::Error> + Send + 'static,
-) -> Result<T, Refusal> {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(nodeproof_store::Error::NotFound(message))) => Err(Refusal(StatusCode::NOT_FOUND, message)),
-        Ok(Err(error)) => Err(Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-        Err(error) => Err(Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-    }
-}
-
-async fn list(State(store): State<Store>) -> Result<Json<Listing>, Refusal> {
-    read(move || store.list()).await.map(Json)
-}
-
-async fn run(State(store): State<Store>, Path(id): Path<String>) -> Result<Json<Run>, Refusal> {
-    read(move || store.load(&id)).await.map(Json)
-}
-
-async fn evidence(State(store): State<Store>, Path((id, file)): Path<(String, String)>) -> Result<String, Refusal> {
-    read(move || store.evidence(&id, &file)).await
-}
-
-/// Any path outside `/assets` is one of the app's own views, and gets its page.
-fn asset(assets: Assets, path: &str) -> Response {
-    let name = path.strip_prefix("/assets/").unwrap_or("index.html");
-    let kind = match name.rsplit('.').next() {
-        Some("html") => "text/html; charset=utf-8",
-        Some("css") => "text/css",
-        Some("js") => "text/javascript",
-        Some("wasm") => "application/wasm",
-        Some("svg") => "image/svg+xml",
-        _ => "application/octet-stream",
-    };
-    match assets.iter().find(|(known, _)| *known == name) {
-        Some((_, content)) => ([(header::CONTENT_TYPE, kind)], *content).into_response(),
-        None if assets.is_empty() => (StatusCode::NOT_IMPLEMENTED, NO_WEB_APP).into_response(),
-        None => StatusCode::NOT_FOUND.into_response(),
-    }
-}
-
-/// A site can point its own name at 127.0.0.1. Its requests then carry that name, and get nothing.
-async fn guard(State(on_loopback): State<bool>, request: Request, next: Next) -> Response {
-    let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_local = host.is_some_and(|host| {
-        let name = host.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    let app = Arc::new(App {
+        index: Index::with_patience(store, PATIENCE).map_err(io::Error::other)?,
+        on_loopback: listener.local_addr()?.ip().is_loopback(),
+        site: Site::new(assets, access.base()),
+        metrics: Metrics::new().map_err(io::Error::other)?,
+        access,
     });
-    if on_loopback && !is_local {
-        return Refusal(StatusCode::FORBIDDEN, "this server answers only to localhost".to_owned()).into_response();
+    let indexed = Arc::downgrade(&app);
+    std::thread::spawn(move || keep_index(&indexed));
+
+    let writes = Router::new()
+        .route("/api/import", post(upload::import).layer(DefaultBodyLimit::max(limits::ARCHIVE_BYTES as usize)))
+        .route("/api/failures/{signature}/note", put(api::note))
+        .route_layer(from_fn_with_state(app.clone(), guard::writer));
+    let reads = Router::new()
+        .route("/api/runs", get(api::list))
+        .route("/api/runs/{id}", get(api::run))
+        .route("/api/runs/{id}/evidence/{file}", get(api::evidence))
+        .route("/api/runs/{id}/logs", get(api::logs))
+        .route("/api/runs/{id}/log", get(api::log_page))
+        .route("/api/runs/{id}/export.zip", get(api::export_zip))
+        .route("/api/runs/{id}/export.html", get(api::export_html))
+        .route("/api/facets", get(api::facets))
+        .route("/api/compare", get(api::compare))
+        .route("/api/failures", get(api::failures))
+        .route("/metrics", get(metrics::scrape))
+        .route_layer(from_fn_with_state(app.clone(), guard::reader));
+    // An export is a zip already, or megabytes that would take longer to compress than to send.
+    let is_no_export = |_, _, headers: &HeaderMap, _: &_| !headers.contains_key(header::CONTENT_DISPOSITION);
+    let compression = CompressionLayer::new().compress_when(DefaultPredicate::new().and(is_no_export));
+    let router = (reads.merge(writes))
+        .route("/api/access", get(guard::describe))
+        .route("/healthz", get(api::health))
+        .route("/api/{*rest}", any(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".to_owned())))
+        .fallback(get(assets::serve))
+        .layer(map_response(refusal::as_json))
+        .layer(from_fn_with_state(app.clone(), guard::origin))
+        .layer(from_fn_with_state(app.clone(), metrics::observe))
+        .layer(compression)
+        .with_state(app.clone());
+    let router = Router::new().fallback_service(router).layer(map_request_with_state(app, without_base));
+    // A compressed answer goes out in pieces, and the last would wait for the client's delayed ACK.
+    axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).await
+}
+
+/// A proxy may leave the public URL's path on, and so does a browser that comes straight to this server.
+async fn without_base(State(app): Shared, mut request: Request) -> Request {
+    let rest = request.uri().path_and_query().and_then(|whole| whole.as_str().strip_prefix(app.access.base()));
+    if let Some(uri) = rest.filter(|rest| rest.starts_with('/')).and_then(|rest| rest.parse().ok()) {
+        *request.uri_mut() = uri;
     }
-    let mut response = next.run(request).await;
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-cache"),
-    ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
+    request
+}
+
+/// Requests say what is wrong with the store, so errors here only mean another try.
+fn keep_index(app: &Weak<App>) {
+    let mut swept: Option<Instant> = None;
+    while let Some(app) = app.upgrade() {
+        let left = app.index.catch_up().unwrap_or(0);
+        if left == 0 && swept.is_none_or(|at| at.elapsed() > SWEEP) {
+            let _ = app.index.sweep();
+            swept = Some(Instant::now());
+        }
+        // The short pause lets requests at the index.
+        std::thread::sleep(Duration::from_millis(if left == 0 { 1_000 } else { 5 }));
+    }
 }

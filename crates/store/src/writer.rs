@@ -1,7 +1,7 @@
 //! Writes one run as it happens.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io::{self, Write},
     path::{Path, PathBuf},
 };
@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use nodeproof_model::{Event, Evidence, EvidenceFile, Run, text};
 
-use crate::{EVENTS, EVIDENCE, Error, RECORD, Store, at, redact};
+use crate::{EVENTS, EVIDENCE, Error, RECORD, Store, at, redact, replace};
 
 const MAX_EVIDENCE_BYTES: usize = 64 * 1024;
 
@@ -34,8 +34,10 @@ impl Store {
             fs::create_dir(&directory)?;
             fs::create_dir(directory.join(EVIDENCE))?;
             let events = File::options().append(true).create_new(true).open(directory.join(EVENTS))?;
-            // Where the file system has no locks, a live run merely reads as interrupted.
-            let _ = events.try_lock();
+            // A reader may have it for an instant. Where the file system has no locks, a live run merely reads as interrupted.
+            for _ in (0..100).take_while(|_| matches!(events.try_lock(), Err(TryLockError::WouldBlock))) {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
             Ok(events)
         };
         Ok(RunWriter { events: create().map_err(at(&directory))?, directory, evidence_count: 0 })
@@ -62,31 +64,22 @@ impl RunWriter {
     /// Stores the end of a piece of evidence, without credentials.
     pub fn add_evidence(&mut self, evidence: &Evidence) -> Result<EvidenceFile, Error> {
         self.evidence_count += 1;
-        let words = evidence.title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        let slug: String = words.collect::<Vec<_>>().join("-").to_lowercase().chars().take(80).collect();
-        let file = format!("{:03}-{slug}.txt", self.evidence_count);
+        let file = format!("{:03}-{}.txt", self.evidence_count, text::slug(&evidence.title));
         let path = self.directory.join(EVIDENCE).join(&file);
         fs::write(&path, text::tail(&redact::text(&evidence.text), MAX_EVIDENCE_BYTES)).map_err(at(&path))?;
         Ok(EvidenceFile { title: evidence.title.clone(), file })
     }
 
-    /// Writes the reports, given by file name, and last of all `run.json`.
-    pub fn finish(&mut self, run: &Run, reports: &[(&str, String)]) -> Result<(), Error> {
-        self.events.sync_all().map_err(at(&self.directory.join(EVENTS)))?;
-        for (name, content) in reports {
-            self.replace(name, content.as_bytes())?;
-        }
-        let json = serde_json::to_string_pretty(run).map_err(|error| at(&self.directory)(error.into()))?;
-        self.replace(RECORD, (json + "\n").as_bytes())
+    /// Writes the reports, which are given by file name.
+    pub fn report(&self, reports: &[(&str, String)]) -> Result<(), Error> {
+        reports.iter().try_for_each(|(name, content)| replace(&self.directory.join(name), content.as_bytes()))
     }
 
-    fn replace(&self, name: &str, content: &[u8]) -> Result<(), Error> {
-        let (path, partial) = (self.directory.join(name), self.directory.join(format!("{name}.partial")));
-        let write = || {
-            let mut file = File::create(&partial)?;
-            file.write_all(content).and_then(|()| file.sync_all())?;
-            fs::rename(&partial, &path)
-        };
-        write().map_err(at(&path)).inspect_err(|_| drop(fs::remove_file(&partial)))
+    /// Writes the reports, and last of all `run.json`.
+    pub fn finish(&mut self, run: &Run, reports: &[(&str, String)]) -> Result<(), Error> {
+        self.events.sync_all().map_err(at(&self.directory.join(EVENTS)))?;
+        self.report(reports)?;
+        let json = serde_json::to_string_pretty(run).map_err(|error| at(&self.directory)(error.into()))?;
+        replace(&self.directory.join(RECORD), (json + "\n").as_bytes())
     }
 }

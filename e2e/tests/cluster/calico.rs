@@ -28,6 +28,8 @@ pub async fn two_workers_pass_with_vxlan_and_policy() -> Result<()> {
     let policy = &run.result(&run.workers[0].name, Probe::Policy).context("no policy result")?.observations;
     assert_eq!(policy.iter().map(|seen| seen.path).collect::<Vec<_>>(), [Path::PolicyAllowed, Path::PolicyDenied]);
 
+    assert!(run.nodes.iter().all(|node| node.network_up_at.is_some_and(|at| at > run.started_at)), "{:?}", run.nodes);
+
     let pool =
         kubectl(sandbox, &run.cluster, "get ippools.crd.projectcalico.org default-ipv4-ippool -o jsonpath={.spec}")
             .await?;

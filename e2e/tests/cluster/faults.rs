@@ -90,7 +90,13 @@ pub async fn three_joins_fail_for_three_reasons() -> Result<()> {
 pub async fn a_scenario_expects_two_causes_and_gets_their_evidence() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let mut e2e = sandbox.command(&format!("e2e --output json --name {}", name("two")))?;
-    let run = finish(e2e.arg(in_package("two-faults.yaml")).spawn()?, "").await?.run(0)?;
+    let finished = finish(e2e.arg(in_package("two-faults.yaml")).env("GITHUB_ACTIONS", "true").spawn()?, "").await?;
+    assert_eq!(
+        finished.stderr.lines().filter(|line| line.starts_with("::notice title=")).count(),
+        2,
+        "one for each cause"
+    );
+    let run = finished.run(0)?;
     record_as(&sandbox, &run, "two-faults")?;
     assert_eq!((run.verdict, run.deliberate), (Verdict::Fail, true));
     let mut found = causes(&run);

@@ -120,7 +120,11 @@ pub async fn a_killed_run_is_recovered_and_removed() -> Result<()> {
     sandbox.run(&format!("down --cluster {name}")).await?.expect(3)?;
     e2e.kill().await?;
 
-    assert_eq!(sandbox.probe("show latest", 0).await?.verdict, Verdict::Interrupted);
+    let run = sandbox.probe("show latest", 0).await?;
+    assert_eq!(run.verdict, Verdict::Interrupted);
+    assert!(
+        std::fs::read_to_string(sandbox.store().join(&run.id).join("junit.xml"))?.contains("the run did not finish")
+    );
     assert!(
         sandbox
             .run("clusters")

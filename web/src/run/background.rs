@@ -1,57 +1,71 @@
-//! What lies behind a run: its evidence, its fallbacks, its steps and its environment.
+//! What lies behind a run: its fallbacks, its steps, its evidence, its environment and its plan.
 
 use leptos::prelude::*;
-use nodeproof_model::{Run, Step, StepStatus, text::duration};
+use nodeproof_model::{EvidenceFile, Run, Step, StepStatus, millis_between, text::duration};
 
-use crate::parts::{Badge, Table};
+use crate::{
+    logs,
+    parts::{all, badge, boxed, card, cell, facts, folded, link, maybe, pre, row, span, table, text_cell},
+};
 
-pub fn evidence(run: &Run) -> impl IntoView + use<> {
-    let files = run.evidence.iter().map(|file| super::detail::evidence(run.id.clone(), file.clone())).collect_view();
-    (!files.is_empty())
-        .then(|| view! { <section class="card stack" id="evidence"><h2>"Evidence"</h2>{files}</section> })
+pub fn fallbacks(run: &Run) -> AnyView {
+    let fallbacks = &run.environment.fallbacks;
+    let items = all(fallbacks.iter().map(|fallback| folded(fallback.summary.clone(), pre(&fallback.reason))));
+    maybe(
+        (!fallbacks.is_empty()).then(|| {
+            card("toned fallback", "Fallbacks", "This run could not have its first choice of everything.", items)
+        }),
+    )
 }
 
-pub fn fallbacks(run: &Run) -> impl IntoView + use<> {
-    let items = run.environment.fallbacks.iter().map(|fallback| {
-        view! { <details><summary>{fallback.summary.clone()}</summary><pre>{fallback.reason.clone()}</pre></details> }
-    });
-    let items = items.collect_view();
-    (!items.is_empty())
-        .then(|| view! { <section class="card toned fallback stack"><h2>"Fallbacks"</h2>{items}</section> })
+/// A bar that covers part of its track, both in milliseconds.
+pub fn bar(class: String, [start, length, total]: [u64; 3]) -> AnyView {
+    let percent = |millis: u64| format!("calc({}% / 100)", (millis.saturating_mul(10_000) / total.max(1)).min(10_000));
+    view! { <i class=class style:left=percent(start) style:width=percent(length)></i> }.into_any()
 }
 
-pub fn steps(run: &Run) -> impl IntoView + use<> {
-    let start = |step: &Step| step.started_at.duration_since(run.started_at).as_millis_f64();
-    let length = |step: &Step| step.duration_ms.unwrap_or_default() as f64;
-    let total = run.steps.iter().map(|step| start(step) + length(step)).fold(1.0, f64::max);
-    let row = |step: &Step| {
-        let percent = |millis: f64| format!("{:.2}%", (100.0 * millis / total).max(0.0));
-        let status = step.status.to_string();
-        view! {
-            <tr class=status.clone()>
-                <td>
-                    {run.step_title(step)}" "
-                    {(step.status != StepStatus::Done).then(|| view! { <Badge word=status.clone()/> })}
-                    {step.error.clone().map(|error| view! { <details><summary>"Why"</summary><pre>{error}</pre></details> })}
-                </td>
-                <td class="span">
-                    <svg aria-hidden="true">
-                        <rect x=percent(start(step).min(total * 0.99)) width=percent(length(step).max(total / 100.0)) height="8" rx="2"/>
-                    </svg>
-                </td>
-                <td class="number">{step.duration_ms.map(duration)}</td>
-            </tr>
-        }
+pub fn steps(run: &Run, running: bool) -> AnyView {
+    let start = |step: &Step| millis_between(run.started_at, step.started_at);
+    let total =
+        run.steps.iter().map(|step| start(step).saturating_add(step.duration_ms.unwrap_or(0))).max().unwrap_or(0);
+    let line = |step: &Step| {
+        let word = if running && step.status == StepStatus::Unfinished {
+            "running".to_owned()
+        } else {
+            step.status.to_string()
+        };
+        let name = boxed(
+            "words",
+            [span("", run.step_title(step)), maybe((step.status != StepStatus::Done).then(|| badge(&word)))],
+        );
+        let cells = [
+            cell("", all([name, maybe(step.error.as_ref().map(|error| folded("Why".to_owned(), pre(error))))])),
+            cell("span", boxed("track", [bar(word, [start(step), step.duration_ms.unwrap_or(0), total])])),
+            text_cell("number", step.duration_ms.map(duration).unwrap_or_default()),
+        ];
+        row("", cells)
     };
-    let rows = run.steps.iter().map(row).collect_view();
-    view! { <section class="card stack"><h2>"Steps"</h2><Table class="steps" titles=&["Step", "When", ">Time"]>{rows}</Table></section> }
+    card("", "Steps", "", table("steps", &["Step", "When", ">Time"], run.steps.iter().map(line)))
 }
 
-pub fn environment(run: &Run) -> impl IntoView + use<> {
+pub fn evidence(run: &Run, files: &[EvidenceFile]) -> AnyView {
+    boxed("files", files.iter().map(|one| link(logs::href(&run.id, format!("evidence/{}", one.file)), &one.title)))
+}
+
+pub fn setting(run: &Run) -> [AnyView; 3] {
     let images =
         run.environment.images.iter().map(|image| ("Image", format!("{} ({})", image.reference, image.source)));
-    let lines = [("Run", run.id.clone())].into_iter().chain(run.environment.lines()).chain(images);
+    let lines = [("Run", run.id.clone()), ("Cluster", run.cluster.clone())]
+        .into_iter()
+        .chain(run.environment.lines())
+        .chain(images);
     let lines = lines.chain(run.warnings().map(|one| ("Warning", one.message.clone())));
-    let lines = lines.map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> }).collect_view();
-    view! { <section class="card stack"><h2>"Environment"</h2><dl>{lines}</dl></section> }
+    [
+        maybe(
+            (!run.evidence.is_empty())
+                .then(|| card("evidence", "Evidence", "Collected before teardown.", evidence(run, &run.evidence))),
+        ),
+        card("", "Environment", "", facts(lines.map(|(label, value)| (label.to_owned(), span("", value))))),
+        card("", "Plan", "", facts(run.plan.lines().into_iter().map(|(label, value)| (label, span("", value))))),
+    ]
 }

@@ -1,68 +1,81 @@
 //! What is behind one cell of the matrix.
 
 use leptos::prelude::*;
-use leptos_router::location::Url;
-use nodeproof_model::{EvidenceFile, Observation, Probe, Run, text::duration};
+use nodeproof_analysis::signature::was_waited_for;
+use nodeproof_model::{Observation, ProbeResult, Run, Status, text::duration};
 
+use super::{background, matrix};
 use crate::{
-    api,
-    parts::{Badge, Table, sign},
+    nav::here,
+    parts::{all, badge, boxed, link, maybe, para, pre, row, sign, table, text_cell},
 };
 
 const TITLES: &[&str] = &["Path", "Nodes", "Target", "Sent", ">Attempts", ">Waited", ">Latency", "Outcome"];
 
-pub fn view(run: &Run, node: &str, probe: Probe) -> AnyView {
-    let Some(result) = run.result(node, probe) else {
-        return view! { <p class="card soft" id="detail">{format!("This run has no result for {probe} on {node}.")}</p> }.into_any();
+/// Where a link names no node, or one that has no such result, the node on which the probe did worst.
+pub fn choose<'a>(run: &'a Run, node: &str, probe: &str) -> Option<&'a ProbeResult> {
+    let probe = probe.parse().ok()?;
+    let trouble = |one: &&ProbeResult| {
+        (one.status == Status::Fail, one.status.is_bad(), one.observations.iter().any(was_waited_for))
     };
+    run.result(node, probe).or_else(|| run.results.iter().filter(|one| one.probe == probe).max_by_key(trouble))
+}
+
+/// Brings a newly chosen cell's detail into view, if it is out of it. `shown` remembers the last.
+pub fn reveal(shown: StoredValue<String>, chosen: Option<&ProbeResult>) {
+    let name = chosen.map(|result| format!("{} {}", result.node, result.probe)).unwrap_or_default();
+    if shown.get_value() != name {
+        shown.set_value(name);
+        request_animation_frame(|| {
+            let height = window().inner_height().ok().and_then(|height| height.as_f64()).unwrap_or(0.0);
+            let detail = document().get_element_by_id("detail");
+            detail
+                .filter(|it| !(0.0..height - 100.0).contains(&it.get_bounding_client_rect().top()))
+                .inspect(|it| it.scroll_into_view());
+        });
+    }
+}
+
+pub fn view(run: &Run, running: bool, result: &ProbeResult) -> AnyView {
     let mut observations: Vec<&Observation> = result.observations.iter().collect();
-    observations.sort_by_key(|seen| seen.error.is_none());
-    let rows = observations.into_iter().map(|seen| row(run, seen)).collect_view();
+    observations.sort_by_key(|seen| (seen.worked(), !was_waited_for(seen)));
+    let (word, close) =
+        (matrix::word(result, running), untrack(|| here(&[("node", String::new()), ("probe", String::new())])));
+    let content = all([
+        para("soft", format!("It passes when {}.", result.probe.proves())),
+        maybe(result.reason.as_deref().filter(|_| result.is_judged() || !running).map(pre)),
+        maybe(
+            (!observations.is_empty())
+                .then(|| table("observations", TITLES, observations.iter().map(|seen| line(run, seen)))),
+        ),
+        background::evidence(run, &result.evidence),
+    ]);
     view! {
-        <section class=format!("card toned stack {}", result.status) id="detail" aria-live="polite">
-            <div class="row">
-                <Badge word=result.status.to_string()/>
-                <h2>{format!("{probe} on {node}")}</h2>
-                <a class="close" href=format!("/runs/{}", Url::escape(&run.id))>"Close"</a>
-            </div>
-            <p class="soft">{format!("It passes when {}.", probe.proves())}</p>
-            {result.reason.clone().map(|reason| view! { <pre>{reason}</pre> })}
-            {(!rows.is_empty()).then(|| view! { <Table class="observations" titles=TITLES>{rows}</Table> })}
-            {result.evidence.iter().map(|file| evidence(run.id.clone(), file.clone())).collect_view()}
+        <section class=format!("card toned stack {word}") id="detail" aria-live="polite">
+            <div class="row">{badge(&word)}<h2>{format!("{} on {}", result.probe, result.node)}</h2>{boxed("end", [link(close, "Close")])}</div>
+            {content}
         </section>
     }
     .into_any()
 }
 
-fn row(run: &Run, seen: &Observation) -> impl IntoView + use<> {
+fn line(run: &Run, seen: &Observation) -> AnyView {
     let nodes = seen.ends().map(|node| run.short_name(node)).collect::<Vec<_>>().join(" → ");
     let sent =
         seen.protocol.map(|protocol| protocol.to_string()).into_iter().chain(seen.size.map(|size| format!("{size} B")));
     let (word, outcome) = match &seen.error {
         Some(error) => ("fail", error.to_string()),
-        None => ("pass", seen.answer.clone().unwrap_or_default()),
+        None => (if was_waited_for(seen) { "converged" } else { "pass" }, seen.answer.clone().unwrap_or_default()),
     };
-    view! {
-        <tr class=word>
-            <td class="tight">{seen.path.to_string()}</td>
-            <td class="tight">{nodes}</td>
-            <td><code>{seen.target.clone()}</code></td>
-            <td class="tight">{sent.collect::<Vec<_>>().join(" ")}</td>
-            <td class="number">{seen.attempts}</td>
-            <td class="number">{duration(seen.elapsed_ms)}</td>
-            <td class="number">{seen.latency_ms.map(|millis| format!("{millis:.1} ms"))}</td>
-            <td>{format!("{} {outcome}", sign(word))}</td>
-        </tr>
-    }
-}
-
-pub fn evidence(run: String, EvidenceFile { title, file }: EvidenceFile) -> impl IntoView {
-    // Fetched only once it has been opened.
-    let opened = RwSignal::new(false);
-    let text = LocalResource::new(move || {
-        let request = opened.get().then(|| api::evidence(run.clone(), file.clone()));
-        async move { Some(request?.await.unwrap_or_else(|error| error)) }
-    });
-    let shown = move || text.get().flatten().unwrap_or_else(|| "Loading…".to_owned());
-    view! { <details on:toggle=move |_| opened.set(true)><summary>{title}</summary><pre>{shown}</pre></details> }
+    let cells = [
+        ("tight", seen.path.to_string()),
+        ("tight", nodes),
+        ("code", seen.target.clone()),
+        ("tight", sent.collect::<Vec<_>>().join(" ")),
+        ("number", seen.attempts.to_string()),
+        ("number", duration(seen.elapsed_ms)),
+        ("number", seen.latency_ms.map(super::mesh::latency).unwrap_or_default()),
+        ("wide tinted", format!("{} {outcome}", sign(word))),
+    ];
+    row(word, cells.map(|(class, text)| text_cell(class, text)))
 }

@@ -1,55 +1,45 @@
 //! What preflight said of each pool, and what each restart did.
 
 use leptos::prelude::*;
-use nodeproof_model::{Condition, Restarted, Run};
+use nodeproof_model::{Condition, Readdressed, Restarted, Run};
 
-use crate::parts::{Badge, Table};
+use crate::parts::{all, badge, boxed, card, cell, maybe, para, row, table, text_cell};
 
 /// The pools that passed, or those that were blocked, which belong at the top of the page.
-pub fn preflight(run: &Run, passed: bool) -> impl IntoView + use<> {
-    let row = |(pool, condition): (&str, &Condition)| {
-        let word = match (passed, condition.skipped.is_empty()) {
-            (false, _) => "blocked",
-            (_, false) => "skipped",
-            _ => "pass",
-        };
-        view! {
-            <tr>
-                <td class="tight">{run.staged(condition.stage, pool)}</td>
-                <td><Badge word=word/></td>
-                <td>{condition.message.lines().map(|line| view! { <p>{line.to_owned()}</p> }).collect_view()}</td>
-            </tr>
-        }
+pub fn preflight(run: &Run, passed: bool) -> AnyView {
+    let line = |(pool, condition): (&str, &Condition)| {
+        let checks = all(condition.message.lines().map(|line| para("", line)));
+        row(
+            "",
+            [
+                text_cell("tight", run.staged(condition.stage, pool)),
+                cell("", badge(condition.as_status())),
+                cell("wide", checks),
+            ],
+        )
     };
-    let rows = run.preflight().filter(|(_, condition)| condition.status == passed).map(row).collect_view();
+    let rows: Vec<AnyView> = run.preflight().filter(|(_, condition)| condition.status == passed).map(line).collect();
     let (class, title) = match passed {
-        true => ("card stack preflight", "Preflight"),
-        false => ("card toned blocked stack preflight", "Preflight kept these workers from being created"),
+        true => ("preflight", "Preflight"),
+        false => ("toned blocked preflight", "Preflight kept these workers from being created"),
     };
-    (!rows.is_empty()).then(|| {
-        view! { <section class=class><h2>{title}</h2><Table class="pools" titles=&["Pool", "Outcome", "Checks"]>{rows}</Table></section> }
-    })
+    maybe((!rows.is_empty()).then(|| card(class, title, "", table("pools", &["Pool", "Outcome", "Checks"], rows))))
 }
 
-pub fn restarts(run: &Run) -> impl IntoView + use<> {
-    let section = |restart: &Restarted| {
-        let rows = restart.nodes.iter().map(|node| {
-            view! {
-                <tr>
-                    <td class="tight">{run.short_name(&node.name).to_owned()}</td>
-                    <td><code>{node.before.to_string()}</code></td>
-                    <td><code>{node.after.to_string()}</code></td>
-                </tr>
-            }
-        });
-        let rows = rows.collect_view();
-        view! {
-            <section class="card stack restart">
-                <div class="row"><h2>{run.staged(restart.stage, "Restart")}</h2><span class="soft">{restart.outcome()}</span></div>
-                <Table class="addresses" titles=&["Node", "Before", "After"]>{rows}</Table>
-            </section>
-        }
+pub fn restarts(run: &Run) -> AnyView {
+    let line = |node: &Readdressed| {
+        row(
+            "",
+            [
+                text_cell("tight", run.short_name(&node.name)),
+                text_cell("code", node.before),
+                text_cell("code", node.after),
+            ],
+        )
     };
-    let sections = run.restarts.iter().map(section).collect_view();
-    (!sections.is_empty()).then(|| view! { <div class="pair">{sections}</div> })
+    let section = |restart: &Restarted| {
+        let addresses = table("addresses", &["Node", "Before", "After"], restart.nodes.iter().map(line));
+        card("restart", run.staged(restart.stage, "Restart"), restart.outcome(), addresses)
+    };
+    boxed("pair", run.restarts.iter().map(section))
 }

@@ -1,66 +1,76 @@
 //! The worker-by-probe matrix. Each cell is a link to its own detail.
 
 use leptos::prelude::*;
-use leptos_router::location::Url;
-use nodeproof_model::{Probe, Run, text::duration};
+use nodeproof_analysis::signature::was_waited_for;
+use nodeproof_model::{Probe, ProbeResult, Run, Status, text::duration};
 
-use super::Selection;
-use crate::parts::sign;
+use crate::{
+    keys,
+    nav::run_href,
+    parts::{all, boxed, card, cell, maybe, row, sign, text_cell},
+};
 
-pub fn view(run: &Run, selection: Selection) -> impl IntoView + use<> {
-    let probes = run.probes();
-    let prerequisites = probes.iter().filter(|probe| probe.is_prerequisite()).count();
-    let group = |title, span: usize| (span > 0).then(|| view! { <th scope="colgroup" colspan=span>{title}</th> });
-    let title = |(place, probe): (usize, &Probe)| {
-        view! { <th scope="col" class:first=place == prerequisites title=probe.proves()>{probe.to_string()}</th> }
-    };
-    let row = |node: &str| {
-        let worker = run.worker(node);
-        let standing = match worker {
-            Some(worker) => format!("{} · {}", worker.pool, run.standing(worker)),
-            None => "witness".to_owned(),
-        };
-        let cell = |(place, &probe): (usize, &Probe)| {
-            view! { <td class:first=place == prerequisites>{cell(run, node, probe, selection)}</td> }
-        };
-        view! {
-            <tr>
-                <th scope="row">{run.short_name(node).to_owned()}<small>{standing}</small></th>
-                {probes.iter().enumerate().map(cell).collect_view()}
-                <td class="number">{worker.and_then(|worker| worker.ready_to_proved_ms).map(duration)}</td>
-            </tr>
-        }
-    };
-    view! {
-        <section class="card stack">
-            <div class="row"><h2>"Probes"</h2><span class="soft">"Choose a cell to see what was tried."</span></div>
-            <div class="scroll">
-                <table class="matrix">
-                    <thead>
-                        <tr><td></td>{group("Prerequisites", prerequisites)}{group("Probes", probes.len() - prerequisites)}</tr>
-                        <tr><td></td>{probes.iter().enumerate().map(title).collect_view()}<th scope="col">"Ready to proved"</th></tr>
-                    </thead>
-                    <tbody>{run.rows().into_iter().map(row).collect_view()}</tbody>
-                </table>
-            </div>
-        </section>
+/// Until a round is over, no one can say whose fault a failure is.
+pub fn word(result: &ProbeResult, running: bool) -> String {
+    match result.observations.iter().all(|seen| seen.worked()) {
+        true if running && !result.is_judged() => "done".to_owned(),
+        false if running && !result.is_judged() => "failed".to_owned(),
+        _ => result.status.to_string(),
     }
 }
 
-fn cell(run: &Run, node: &str, probe: Probe, selection: Selection) -> Option<impl IntoView + use<>> {
-    let status = run.result(node, probe)?.status.to_string();
-    let this = Some((node.to_owned(), probe));
-    let link = view! {
-        <a
-            class=format!("cell {status}")
-            href=format!("/runs/{}?node={}&probe={probe}", Url::escape(&run.id), Url::escape(node))
-            aria-label=format!("{probe} on {node}: {status}")
-            aria-current=move || (selection.get() == this).to_string()
-        >
-            <span aria-hidden="true">{sign(&status)}</span>
-            {status.clone()}
-        </a>
+/// `run` has the results of `stage` alone, if that is given.
+pub fn view(run: &Run, running: bool, stage: Option<usize>, chosen: Option<&ProbeResult>) -> AnyView {
+    let (probes, mut stop) = (run.probes(), keys::stops());
+    let prerequisites = probes.iter().filter(|probe| probe.is_prerequisite()).count();
+    let class = |place| if place == prerequisites { "first" } else { "" };
+    let stage_text = |stage: Option<usize>| stage.map(|stage| stage.to_string()).unwrap_or_default();
+    let mut square = |result: &ProbeResult| {
+        let (word, ProbeResult { node, probe, .. }) = (word(result, running), result);
+        let waited = result.status == Status::Pass && result.observations.iter().any(was_waited_for);
+        let (mark, text) = if waited { (sign("converged"), "waited".to_owned()) } else { (sign(&word), word.clone()) };
+        let to =
+            run_href(&run.id, &[("node", node.clone()), ("probe", probe.to_string()), ("stage", stage_text(stage))]);
+        let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, result)).to_string();
+        let (class, label) = (format!("cell {word}"), format!("{probe} on {node}: {word}"));
+        view! { <a class=class href=to tabindex=stop() aria-label=label aria-current=is_chosen><span aria-hidden="true">{mark}</span>{text}</a> }.into_any()
     };
-    // Tells the router to leave the page where it is.
-    Some(link.attr("noscroll", ""))
+    let line = |node: &str| {
+        let worker = run.worker(node);
+        let standing =
+            worker.map_or("witness".to_owned(), |worker| format!("{} · {}", worker.pool, run.standing(worker)));
+        let name = view! { <th scope="row">{run.short_name(node).to_owned()}<small>{standing}</small></th> }.into_any();
+        let cells = probes
+            .iter()
+            .enumerate()
+            .map(|(place, &probe)| cell(class(place), maybe(run.result(node, probe).map(&mut square))));
+        let proved = worker.and_then(|worker| worker.ready_to_proved_ms).map(duration).unwrap_or_default();
+        row("", [name, all(cells), text_cell("number", proved)])
+    };
+    let group = |title, span: usize| (span > 0).then(|| view! { <th scope="colgroup" colspan=span>{title}</th> });
+    let title = |(place, probe): (usize, &Probe)| {
+        view! { <th scope="col" class=class(place) title=probe.proves()>{probe.to_string()}</th> }.into_any()
+    };
+    let (titles, rows) = (all(probes.iter().enumerate().map(title)), all(run.rows().into_iter().map(line)));
+    let table = view! {
+        <div class="scroll">
+            <table class="matrix arrows">
+                <thead>
+                    <tr><td></td>{group("Prerequisites", prerequisites)}{group("Probes", probes.len() - prerequisites)}</tr>
+                    <tr><td></td>{titles}<th scope="col">"Ready to proved"</th></tr>
+                </thead>
+                <tbody>{rows}</tbody>
+            </table>
+        </div>
+    };
+    let tab = |(this, title): (Option<usize>, String)| {
+        let to = run_href(&run.id, &[("stage", stage_text(this))]);
+        view! { <a class="button" href=to aria-current=(this == stage).to_string()>{title}</a> }.into_any()
+    };
+    let later =
+        run.stages.iter().zip(1..).map(|(stage, number)| (Some(number), format!("After {number}: {}", stage.name)));
+    let tabs = [(None, "Latest".to_owned()), (Some(0), "First proof".to_owned())].into_iter().chain(later);
+    let tabs = boxed("row stages", tabs.filter(|_| !run.stages.is_empty()).map(tab));
+    let is_due = !probes.is_empty() || stage.is_some();
+    maybe(is_due.then(|| card("", "Probes", "Choose a cell to see what was tried.", all([tabs, table.into_any()]))))
 }

@@ -2,7 +2,7 @@
 //!
 //! Names hold no run id, cluster name or address, so that a CI system can follow a case over time.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use nodeproof_model::{ProbeResult, Run, Status, StepStatus, Verdict};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
@@ -14,10 +14,7 @@ pub fn render(run: &Run) -> anyhow::Result<String> {
         report.add_test_suite(preflight(run));
     }
     for node in run.rows() {
-        let name = match run.worker(node) {
-            Some(worker) => format!("{}-{}", worker.pool, worker.position),
-            None => run.short_name(node).to_owned(),
-        };
+        let name = run.slot(node);
         let results = run.results.iter().filter(|result| result.node == node);
         let mut suite = TestSuite::new(&name);
         suite.add_test_cases(results.map(|result| probe(run, &name, result)));
@@ -31,7 +28,19 @@ pub fn render(run: &Run) -> anyhow::Result<String> {
         }
         report.add_test_suite(suite);
     }
-    Ok(report.to_string()?)
+    report.test_suites.iter_mut().for_each(number_repeats);
+    // XML forbids these two as it does control characters, and the writer removes only those.
+    Ok(report.to_string()?.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
+}
+
+/// GitLab keeps only the first case of a name.
+fn number_repeats(suite: &mut TestSuite) {
+    let mut seen = HashMap::new();
+    for case in &mut suite.test_cases {
+        if let number @ 2.. = *seen.entry(case.name.to_string()).and_modify(|number| *number += 1).or_insert(1) {
+            case.name = format!("{} ({number})", case.name.as_str()).into();
+        }
+    }
 }
 
 fn steps(run: &Run) -> TestSuite {
@@ -59,9 +68,9 @@ fn steps(run: &Run) -> TestSuite {
 fn preflight(run: &Run) -> TestSuite {
     let mut suite = TestSuite::new("preflight");
     for (pool, condition) in run.preflight() {
-        let status = match (condition.status, condition.skipped.is_empty()) {
-            (false, _) => explained(failure(), &condition.message),
-            (_, false) => explained(TestCaseStatus::skipped(), &condition.message),
+        let status = match condition.as_status() {
+            Status::Blocked => explained(failure(), &condition.message),
+            Status::Skipped => explained(TestCaseStatus::skipped(), &condition.message),
             _ => TestCaseStatus::success(),
         };
         suite.add_test_case(case("preflight", &run.staged(condition.stage, &format!("pool {pool}")), status, None));

@@ -3,24 +3,21 @@
 use std::path::Path;
 
 use console::style;
+use nodeproof_analysis::history::{Imported, Listing};
 use nodeproof_doctor::{Check, Fitness};
-use nodeproof_model::{
-    Listing, Verdict,
-    text::{count, duration, printable},
-};
+use nodeproof_model::text::{count, duration, printable};
 use nodeproof_runner::{Loaded, clusters::Listed};
 
 use super::layout::{labelled, table, word};
 use crate::output::program;
 
-pub fn runs(listing: &Listing, store: &Path) -> String {
+pub fn runs(listing: &Listing, store: &Path, filtered: bool) -> String {
     let rows = listing.runs.iter().map(|run| {
-        let passed = run.workers.iter().filter(|verdict| **verdict == Verdict::Pass).count();
         let deliberate = if run.deliberate && !run.causes.is_empty() { " (deliberate)" } else { "" };
         vec![
             printable(&run.id),
             if run.running { "running".to_owned() } else { word(run.verdict) },
-            format!("{passed}/{}", run.workers.len()),
+            format!("{}/{}", run.passed_workers(), run.workers.len()),
             run.command.to_string(),
             printable(&run.scenario),
             run.cni.map(|cni| cni.to_string()).unwrap_or_default(),
@@ -29,10 +26,17 @@ pub fn runs(listing: &Listing, store: &Path) -> String {
         ]
     });
     let text = match listing.runs.len() {
+        0 if filtered => "No run matches.\n".to_owned(),
         0 => format!("{} has no runs yet; `{} e2e` makes one.\n", store.display(), program()),
         _ => table(["run", "verdict", "passed", "command", "scenario", "network", "time", "causes"], rows),
     };
     text + &listing.unreadable.iter().map(|run| labelled("unreadable", &run.error)).collect::<String>()
+}
+
+pub fn imported(Imported { added, unchanged }: &Imported) -> String {
+    let line = |label, ids: &[String]| ids.iter().map(|id| labelled(label, id)).collect::<String>();
+    let total = format!("Added {}; {} there already.", count(added.len(), "run"), unchanged.len());
+    line("added", added) + &line("unchanged", unchanged) + &total
 }
 
 pub fn clusters(clusters: &[Listed]) -> String {

@@ -7,7 +7,7 @@ use nodeproof_model::{
 
 pub fn render(run: &Run) -> String {
     let verdict = run.verdict.to_string().to_uppercase();
-    let mut blocks = vec![format!("## {verdict}: {}", run.headline())];
+    let mut blocks = vec![format!("## {verdict}: {}", escape(&run.headline()))];
     let deliberate = if run.deliberate { " A fault was caused on purpose." } else { "" };
     blocks.push(format!("Scenario {}, run {}.{deliberate}", escape(&run.scenario), escape(&run.id)));
     blocks.extend(run.expectation());
@@ -69,7 +69,7 @@ fn list(items: impl Iterator<Item = String>) -> String {
 }
 
 /// One line in which nothing is markup.
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for c in printable(text).split_whitespace().collect::<Vec<_>>().join(" ").chars() {
         if "\\`*_[]<>|#&~!$@".contains(c) || escaped.is_empty() && c.is_ascii_punctuation() {

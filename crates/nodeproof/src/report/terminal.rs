@@ -98,7 +98,7 @@ fn notes(run: &Run) -> String {
         }
     }
     for (pool, condition) in run.preflight().filter(|(_, one)| !one.status || !one.skipped.is_empty()) {
-        let label = status(if condition.status { Status::Skipped } else { Status::Blocked });
+        let label = status(condition.as_status());
         text += &labelled(
             &label,
             &run.staged(condition.stage, &format!("preflight of pool {pool}:\n{}", condition.message)),

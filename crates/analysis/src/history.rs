@@ -1,0 +1,161 @@
+//! What a list of runs holds, how one is asked for, and the figures that are drawn from it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nodeproof_model::{Cni, Command, Probe, Run, Status, Verdict};
+use serde::{Deserialize, Serialize};
+
+use crate::signature::{self, Symptom};
+
+/// A line in a list of runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub id: String,
+    pub command: Command,
+    pub scenario: String,
+    pub cluster: String,
+    pub deliberate: bool,
+    /// Whether only some of the probes or of the workers were asked for.
+    pub partial: bool,
+    pub verdict: Verdict,
+    /// Whether a process is still writing this run.
+    pub running: bool,
+    pub started_at: Timestamp,
+    pub duration_ms: Option<u64>,
+    /// Of the slowest worker that this run released.
+    pub ready_to_proved_ms: Option<u64>,
+    pub kubernetes: Option<String>,
+    pub cni: Option<Cni>,
+    pub git_branch: Option<String>,
+    pub git_commit: Option<String>,
+    pub repository_url: Option<String>,
+    pub job_url: Option<String>,
+    pub fallbacks: usize,
+    pub workers: Vec<Verdict>,
+    pub causes: Vec<String>,
+    /// The worst status that each probe has on any node.
+    pub probes: BTreeMap<Probe, Status>,
+    pub symptoms: Vec<Symptom>,
+}
+
+impl Summary {
+    pub fn of(run: &Run, running: bool) -> Summary {
+        let (environment, mut probes) = (&run.environment, BTreeMap::new());
+        for result in run.results.iter().filter(|result| result.is_judged()) {
+            let worst = probes.entry(result.probe).or_insert(result.status);
+            *worst = std::cmp::max_by_key(*worst, result.status, |status| gravity(*status));
+        }
+        Summary {
+            id: run.id.clone(),
+            command: run.command,
+            scenario: run.scenario.clone(),
+            cluster: run.cluster.clone(),
+            deliberate: run.deliberate,
+            partial: !run.only.is_empty() || run.leaves_workers_out(),
+            verdict: run.verdict,
+            running,
+            started_at: run.started_at,
+            duration_ms: run.duration_ms(),
+            ready_to_proved_ms: run.workers.iter().filter_map(|worker| worker.ready_to_proved_ms).max(),
+            kubernetes: environment.kubernetes.clone(),
+            cni: environment.cni,
+            git_branch: environment.git_branch.clone(),
+            git_commit: environment.git_commit.clone(),
+            repository_url: environment.repository_url.clone(),
+            job_url: environment.job_url.clone(),
+            fallbacks: environment.fallbacks.len(),
+            workers: run.workers.iter().map(|worker| worker.verdict).collect(),
+            causes: run.causes.iter().map(|cause| cause.code.clone()).collect(),
+            probes,
+            symptoms: signature::symptoms(run),
+        }
+    }
+
+    /// Its verdict, or `running`.
+    pub fn word(&self) -> String {
+        if self.running { "running".to_owned() } else { self.verdict.to_string() }
+    }
+
+    pub fn passed_workers(&self) -> usize {
+        self.workers.iter().filter(|verdict| **verdict == Verdict::Pass).count()
+    }
+
+    /// Whether it may enter a statistic: it says something about workers that no one broke on purpose.
+    pub fn counts(&self) -> bool {
+        !self.deliberate && matches!(self.verdict, Verdict::Pass | Verdict::Fail | Verdict::Blocked)
+    }
+}
+
+pub(crate) fn gravity(status: Status) -> u8 {
+    match status {
+        Status::Skipped => 0,
+        Status::Pass => 1,
+        Status::Blocked => 2,
+        Status::Error => 3,
+        Status::Fail => 4,
+    }
+}
+
+/// Which runs to take. What is absent or empty takes all.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    pub scenario: Option<String>,
+    pub branch: Option<String>,
+    /// A verdict, or `running`.
+    pub verdict: Option<String>,
+    pub cni: Option<String>,
+    /// A release, or a minor for all of its releases.
+    pub kubernetes: Option<String>,
+    /// Words that must all occur, in any case.
+    pub q: Option<String>,
+    pub signature: Option<String>,
+    pub deliberate: Option<bool>,
+    /// The `next` of the page before.
+    pub before: Option<String>,
+    pub limit: Option<u32>,
+}
+
+/// A page of runs, newest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub runs: Vec<Summary>,
+    /// Where the next page begins, if there is one.
+    pub next: Option<String>,
+    pub unreadable: Vec<Unreadable>,
+    /// How many runs have yet to be read into the index.
+    pub indexing: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub id: String,
+    pub error: String,
+}
+
+/// The values that each filter can take, by the filter's name.
+pub type Facets = BTreeMap<String, Vec<String>>;
+
+/// The ids of the runs in an import.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Imported {
+    pub added: Vec<String>,
+    /// Those that the store had already.
+    pub unchanged: Vec<String>,
+}
+
+/// The share of passes among each run and the `window - 1` before it. The runs are oldest first.
+pub fn pass_rates(runs: &[&Summary], window: usize) -> Vec<f64> {
+    let rate = |runs: &[&Summary]| {
+        runs.iter().filter(|run| run.verdict == Verdict::Pass).count() as f64 / runs.len().max(1) as f64
+    };
+    (1..=runs.len()).map(|end| rate(&runs[end.saturating_sub(window)..end])).collect()
+}
+
+/// The smallest value that `percent` of them do not exceed.
+pub fn percentile(mut values: Vec<u64>, percent: usize) -> Option<u64> {
+    values.sort_unstable();
+    values.get((values.len() * percent).div_ceil(100).saturating_sub(1)).copied()
+}

@@ -1,0 +1,126 @@
+//! GitHub Actions: the step's summary, its annotations, and keeping other people's text from commanding the runner.
+
+use std::{
+    env, fs,
+    io::{self, Write},
+};
+
+use nodeproof_model::{
+    Probe, Run, Status, Verdict,
+    text::{head, printable},
+};
+
+use crate::{output::note, report::markdown};
+
+/// GitHub drops the whole summary of a step that writes more than 1 MiB.
+const SUMMARY_BYTES: usize = 1_000_000;
+/// It cuts an annotation at 4,096 characters.
+const MESSAGE_BYTES: usize = 4_000;
+
+fn is_active() -> bool {
+    env::var("GITHUB_ACTIONS").is_ok_and(|value| value == "true")
+}
+
+/// The runner obeys `::` at the start of a line, however indented, and `##[` anywhere.
+pub fn inert(text: &str) -> String {
+    if is_active() { disarm(text) } else { text.to_owned() }
+}
+
+fn disarm(text: &str) -> String {
+    let line =
+        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line.to_owned() };
+    text.split_inclusive(['\n', '\r']).map(line).collect::<String>().replace("##[", "## [")
+}
+
+pub fn report(run: &Run) {
+    if is_active() {
+        // The runner reads both streams, and standard output may be one JSON document.
+        annotations(run).iter().for_each(|line| drop(writeln!(io::stderr(), "{line}")));
+    }
+    summarise(&markdown::render(run));
+}
+
+pub fn link(url: &str) {
+    summarise(&format!("[Open this run in nodeproof](<{url}>)\n"));
+}
+
+/// A summary that cannot be written changes no verdict.
+fn summarise(text: &str) {
+    let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
+    let append = || {
+        let mut file = fs::File::options().create(true).append(true).open(&path)?;
+        let used = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
+        writeln!(file, "{}", fit(text, SUMMARY_BYTES.saturating_sub(used)))
+    };
+    if let Err(error) = append() {
+        note(&format!("The step summary cannot be written to {}: {error}", path.display()));
+    }
+}
+
+/// Cuts at the end of a line, so that no escape is left half.
+fn fit(text: &str, room: usize) -> String {
+    if text.len() <= room {
+        return text.to_owned();
+    }
+    let whole = text[..text.floor_char_boundary(room)].rsplit_once('\n').unwrap_or_default().0;
+    format!("{whole}\n\nThe rest is in the run's summary.md.\n")
+}
+
+/// One for each cause, and one for each other thing that has failed the run.
+fn annotations(run: &Run) -> Vec<String> {
+    let causes = run.causes.iter().map(|cause| {
+        let message = format!("{}\nFix: {}\nRerun: {}", cause.summary, cause.fix, cause.rerun);
+        (format!("{} on {}", cause.code, cause.place()), message)
+    });
+    let blocked = run.preflight().filter(|(_, condition)| !condition.status);
+    let blocked =
+        blocked.map(|(pool, condition)| (format!("Preflight blocked pool {pool}"), condition.message.clone()));
+    let command = run.results.iter().filter(|result| result.probe == Probe::Command && result.status == Status::Fail);
+    let command = command.map(|result| ("The command failed".to_owned(), result.reason.clone().unwrap_or_default()));
+    let harness = run
+        .error
+        .clone()
+        .filter(|_| run.verdict == Verdict::Error)
+        .map(|error| ("The harness failed".to_owned(), error));
+    let unmet = run
+        .expectation()
+        .filter(|_| run.meets_expectation() == Some(false))
+        .map(|why| ("Unexpected outcome".to_owned(), why));
+
+    let level = if run.meets_expectation() == Some(true) { "notice" } else { "error" };
+    let escape = |text: &str| {
+        printable(&head(text, MESSAGE_BYTES)).replace('%', "%25").replace('\n', "%0A").replace("##[", "## [")
+    };
+    let line = |(title, message): (String, String)| {
+        format!("::{level} title={}::{}", escape(&title).replace(':', "%3A").replace(',', "%2C"), escape(&message))
+    };
+    causes.chain(blocked).chain(command).chain(harness).chain(unmet).map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_is_one_annotation_whatever_its_text() {
+        let mut run = crate::report::tests::failed();
+        (run.causes[0].nodes, run.causes[0].summary) =
+            (vec!["a::b".into(), "c".into()], "100%\r\n::add-mask::x ##[y]".into());
+        let [line] = annotations(&run).try_into().unwrap();
+        let wanted = "::error title=api-blocked-for-pods on a%3A%3Ab%2C c::100%25%0A::add-mask::x ## [y]%0AFix: ";
+        assert!(line.starts_with(wanted) && line.lines().count() == 1, "{line}");
+
+        run.plan.expected_causes = Some(vec![nodeproof_model::CauseCode::ApiBlockedForPods]);
+        assert!(annotations(&run)[0].starts_with("::notice "));
+    }
+
+    #[test]
+    fn relayed_text_commands_nothing() {
+        assert_eq!(disarm("a::b\n\t ::error::x\r::y ##[z]"), "a::b\n\t : :error::x\r: :y ## [z]");
+    }
+
+    #[test]
+    fn a_long_summary_loses_whole_lines() {
+        assert_eq!(fit("one\ntwo\nthree\n", 10), "one\ntwo\n\nThe rest is in the run's summary.md.\n");
+    }
+}

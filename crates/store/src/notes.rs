@@ -1,0 +1,45 @@
+//! What people write about a failure. It is theirs, so it is in plain files and not in the index.
+
+use std::{fs, io, path::PathBuf};
+
+use jiff::Timestamp;
+use nodeproof_analysis::failures::Note;
+
+use crate::{Error, NOTES, Store, at, is_plain_name, replace};
+
+impl Store {
+    fn note_path(&self, signature: &str) -> Result<PathBuf, Error> {
+        if !is_plain_name(signature) || signature.len() > 200 {
+            return Err(Error::NotFound(format!("there is no failure {signature:?}")));
+        }
+        Ok(self.root.join(NOTES).join(format!("{signature}.json")))
+    }
+
+    pub(crate) fn note(&self, signature: &str) -> Result<Option<Note>, Error> {
+        let path = self.note_path(signature)?;
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => serde_json::from_slice(&bytes.map_err(at(&path))?)
+                .map_err(|error| Error::Damaged { path, reason: error.to_string() }),
+        }
+    }
+
+    /// Gives the note as stored. It replaces only the one that its writer has seen, and an empty one removes that.
+    pub(crate) fn set_note(&self, signature: &str, note: Note) -> Result<Note, Error> {
+        let note = Note { text: note.text.trim().to_owned(), ticket: note.ticket.trim().to_owned(), ..note };
+        note.check().map_err(Error::Refused)?;
+        let (path, _turn) = (self.note_path(signature)?, self.stage()?);
+        let known = self.note(signature)?;
+        if known.as_ref().is_some_and(|known| known.updated_at != note.updated_at) {
+            return Err(Error::Conflict(
+                "someone has changed this note; copy your text and load the page again".to_owned(),
+            ));
+        }
+        if note.text.is_empty() && note.ticket.is_empty() {
+            return known.map_or(Ok(()), |_| fs::remove_file(&path)).map(|()| Note::default()).map_err(at(&path));
+        }
+        let note = Note { updated_at: Some(Timestamp::now()), ..note };
+        let json = fs::create_dir_all(self.root.join(NOTES)).and_then(|()| Ok(serde_json::to_vec_pretty(&note)?));
+        replace(&path, &json.map_err(at(&path))?).map(|()| note)
+    }
+}

@@ -1,0 +1,102 @@
+//! The visitor's token, and the state of the connection.
+
+use leptos::{ev::SubmitEvent, prelude::*};
+use serde::Deserialize;
+use web_sys::Storage;
+
+use crate::{
+    nav,
+    remote::{ONCE, Remote},
+};
+
+thread_local! {
+    static TOKEN: ArcRwSignal<Option<String>> = ArcRwSignal::new(None);
+    static OFFLINE: ArcRwSignal<bool> = ArcRwSignal::new(false);
+}
+
+/// Two servers may share an origin, beneath different paths.
+fn place() -> Option<(Storage, String)> {
+    Some((window().local_storage().ok()??, nav::href("/nodeproof-token", &[])))
+}
+
+pub fn start() {
+    TOKEN.with(|token| token.set(place().and_then(|(storage, key)| storage.get_item(&key).ok()?)));
+}
+
+pub fn token() -> Option<String> {
+    TOKEN.with(ArcRwSignal::get_untracked)
+}
+
+fn set_token(token: Option<String>) {
+    // Where there is no storage, it lasts as long as the page.
+    let _ = place().map(|(storage, key)| {
+        token.as_ref().map_or_else(|| storage.remove_item(&key), |it| storage.set_item(&key, it))
+    });
+    TOKEN.with(|known| known.set(token));
+}
+
+/// Has the caller run again whenever everything is to be asked for anew.
+pub fn track() {
+    TOKEN.with(ArcRwSignal::track);
+}
+
+pub fn reload() {
+    TOKEN.with(ArcRwSignal::notify);
+}
+
+pub fn set_offline(offline: bool) {
+    OFFLINE.with(|known| known.maybe_update(|known| std::mem::replace(known, offline) != offline));
+}
+
+pub fn offline() -> impl IntoView {
+    let warning = || view! { <p class="offline" role="alert">"The server does not answer, so this may be out of date. Trying again…"</p> };
+    move || OFFLINE.with(ArcRwSignal::get).then(warning)
+}
+
+pub fn sign_out() -> impl IntoView {
+    let button = || view! { <button class="quiet end" on:click=|_| set_token(None)>"Forget token"</button> };
+    move || TOKEN.with(|token| token.read().is_some()).then(button)
+}
+
+pub fn sign_in(title: &'static str, why: &'static str) -> AnyView {
+    let typed = RwSignal::new(String::new());
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        set_token(Some(typed.get_untracked().trim().to_owned()));
+    };
+    view! {
+        <form class="card notice stack sign-in" on:submit=submit>
+            <h2>{title}</h2>
+            <p class="soft">{why}" This browser keeps it until you have it forgotten."</p>
+            <div class="row centred">
+                <input type="password" aria-label="Token" placeholder="Token" required pattern=" *[!-~]+ *" title="Printable ASCII, with no spaces"
+                    on:input=move |event| typed.set(event_target_value(&event))/>
+                <button class="primary">"Use token"</button>
+            </div>
+            {move || TOKEN.with(|token| token.read().is_some()).then(|| view! { <p class="fail tinted" role="alert">"The token that you gave does not allow this."</p> })}
+        </form>
+    }
+    .into_any()
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+pub struct Access {
+    pub write: bool,
+    writable: bool,
+}
+
+pub fn access() -> Remote {
+    Remote::new(ONCE, || "/api/access".to_owned())
+}
+
+impl Access {
+    /// What to show in place of a means of writing, if this visitor may not write.
+    pub fn obstacle(self, why: &'static str) -> Option<AnyView> {
+        let off = || {
+            let how =
+                view! { "Writing is off. To turn it on, start the server with "<code>"NODEPROOF_TOKEN"</code>" set." };
+            crate::parts::notice("This server only reads", how.into_any())
+        };
+        (!self.write).then(|| if self.writable { sign_in("A token is needed", why) } else { off() })
+    }
+}
