@@ -117,6 +117,11 @@ impl Plan {
         fixed.chain(pools).chain(steps).filter(|(_, value)| !value.is_empty()).collect()
     }
 
+    pub fn leave_out(&mut self, workers: &[String]) {
+        self.workers.retain(|worker| !workers.contains(&worker.name));
+        self.recount();
+    }
+
     /// Makes each pool's count that of its workers.
     pub fn recount(&mut self) {
         for pool in &mut self.pools {

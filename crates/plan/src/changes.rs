@@ -71,6 +71,7 @@ pub fn restart(plan: &Plan, given: &[String], rotate: bool, swap: bool) -> Resul
     let mut nodes = if swap { plan.worker_names() } else { plan.node_names() };
     nodes.retain(|node| chosen.is_empty() || chosen.contains(node));
     let addresses = match (swap, rotate) {
+        (true, true) => return Err(Invalid("addresses can be rotated or swapped, but not both at once".into())),
         (true, _) if nodes.len() != 2 => return Err(Invalid("swapping addresses takes two workers; name them".into())),
         (true, _) => Addresses::Swap,
         (_, true) => Addresses::Rotate,

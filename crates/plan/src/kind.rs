@@ -220,13 +220,27 @@ pub(crate) fn check(document: &Document) -> Result<(), Invalid> {
             let pointer = format!("{list}/{index}");
             let patch = Source::new("the kubeadm patch", text(patch).as_bytes()).and_then(|source| source.read());
             let patch: Map<String, Value> = patch.map_err(|why| document.refuse(&pointer, why))?;
-            if patch.get("kind").is_some_and(|kind| kind == "JoinConfiguration") {
-                let why = "workers are not kind's, so a patch of JoinConfiguration would reach none; pools give labels and taints";
-                return Err(document.refuse(&pointer, why));
-            }
+            let sets = |key: &str| patch.get("networking").is_some_and(|networking| networking.get(key).is_some());
+            check_kubeadm_patch(patch.get("kind"), sets).map_err(|why| document.refuse(&pointer, why))?;
+        }
+        let list = format!("{list}JSON6902");
+        for (index, patch) in config.pointer(&list).and_then(Value::as_array).into_iter().flatten().enumerate() {
+            let sets = |key: &str| text(&patch["patch"]).contains(key);
+            check_kubeadm_patch(patch.get("kind"), sets)
+                .map_err(|why| document.refuse(&format!("{list}/{index}"), why))?;
         }
     }
     Ok(())
+}
+
+fn check_kubeadm_patch(kind: Option<&Value>, sets: impl Fn(&str) -> bool) -> Result<(), &'static str> {
+    if kind.is_some_and(|kind| kind == "JoinConfiguration") {
+        Err("workers are not kind's, so a patch of JoinConfiguration would reach none; pools give labels and taints")
+    } else if sets("podSubnet") || sets("serviceSubnet") {
+        Err("a range that a kubeadm patch sets would not be leased; set it under kind's own `networking`")
+    } else {
+        Ok(())
+    }
 }
 
 /// Whether the control plane's containerd gets a configuration that the workers' should have too.

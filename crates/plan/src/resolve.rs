@@ -141,7 +141,7 @@ pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Resul
         deadlines_ms: Default::default(),
         steps: Vec::new(),
         faults: Vec::new(),
-        expected_causes: keys.expect.as_ref().map(|expect| expect.causes.iter().map(|code| code.value).collect()),
+        expected_causes: keys.expect.as_ref().map(|expect| expect.causes.values()),
     };
     for (pool, origin) in pools {
         pools::add(&mut plan, &pool.name, pool.count, pool.kubernetes);
@@ -231,7 +231,7 @@ fn steps_and_faults(plan: &mut Plan, scenario: &Scenario, flags: &Flags, notes: 
     for (fault, origin) in plan.faults.iter().zip(origins) {
         notes.add("fault", format!("{} on {}", fault.code, fault.node), origin);
     }
-    for code in scenario.keys.expect.iter().flat_map(|expect| &expect.causes) {
+    for code in scenario.keys.expect.iter().flat_map(|expect| &expect.causes.0) {
         notes.add("expected cause", code.value, scenario.at(code.line));
     }
     Ok(last)
@@ -262,6 +262,9 @@ fn take_first_choices(plan: &mut Plan, notes: &mut Notes) {
 fn check_image(plan: &Plan, last: &Plan) -> Result<(), Invalid> {
     let ImageChoice::Reference(reference) = &plan.node_image else { return Ok(()) };
     names::image(reference)?;
+    if let Some(tagged) = plan.node_image.tagged_version().filter(|tagged| !plan.kubernetes.admits(*tagged)) {
+        return Err(Invalid(format!("this image has Kubernetes {tagged}, but the plan asks for {}", plan.kubernetes)));
+    }
     let mut versions = last.workers.iter().map(|worker| worker.kubernetes).chain([last.kubernetes]);
     match versions.find(|version| *version != plan.kubernetes) {
         Some(other) => Err(Invalid(format!(

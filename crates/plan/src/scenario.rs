@@ -230,5 +230,5 @@ pub(crate) struct Fault {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Expect {
-    pub causes: Vec<Word<CauseCode>>,
+    pub causes: Words<CauseCode>,
 }

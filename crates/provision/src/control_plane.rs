@@ -92,7 +92,10 @@ pub async fn upgrade(cluster: &Cluster, donor: &Node, target: Version, limit: Du
     // machine misses, and the proof after the upgrade asks far more.
     let lenience = "--ignore-preflight-errors=SystemVerification,CreateJob";
     let apply = ["/kind/upgrade/kubeadm", "upgrade", "apply", &target, "--yes", lenience];
-    node.feed(&apply, std::io::empty(), limit).await?;
+    // It outlives a nodeproof that is interrupted. So it has a deadline of its own, and a second one waits for it.
+    let seconds = limit.as_secs().to_string();
+    node.feed(&[&["flock", "/run/upgrade.lock", "timeout", &seconds], &apply[..]].concat(), std::io::empty(), limit)
+        .await?;
     name_the_kubelet_s_server(cluster).await?;
     let script = r#"mv /kind/upgrade/* /usr/bin/ && rmdir /kind/upgrade
         sed -i "s/^kubernetesVersion:.*/kubernetesVersion: $1/" "$2"

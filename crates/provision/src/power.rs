@@ -84,6 +84,11 @@ pub async fn choose_addresses(cluster: &Cluster, restart: &Restart) -> Result<Ve
         std::mem::swap(&mut one.after, &mut other.after);
     }
     let mut unfit: Vec<Ipv4Addr> = moves.iter().map(|node| node.before).collect();
+    // A node that stays stopped will want its address back, and Calico still has it there.
+    for name in cluster.plan.node_names().iter().filter(|name| !restart.nodes.contains(name)) {
+        unfit.extend(last_address(&cluster.engine.node(name)).await);
+    }
+    let mut given = Vec::new();
     for node in &mut moves {
         let network = cluster.engine.docker.inspect_network(&cluster.network_of(&node.name), None).await?;
         let subnet = network.ipam.and_then(|ipam| ipam.config?.pop()?.subnet?.parse::<Ipv4Net>().ok());
@@ -93,12 +98,13 @@ pub async fn choose_addresses(cluster: &Cluster, restart: &Restart) -> Result<Ve
         let held: Vec<Ipv4Addr> =
             others.filter_map(|container| Some(container.ipv4_address?.parse::<Ipv4Net>().ok()?.addr())).collect();
         // Something else may have taken the address of a node that was stopped.
-        if restart.addresses == Addresses::Rotate || held.contains(&node.after) {
+        if restart.addresses == Addresses::Rotate || held.contains(&node.after) || given.contains(&node.after) {
             unfit.extend(held);
             node.after = next_free(subnet.context("the network has no subnet")?, node.before, &unfit)
                 .with_context(|| format!("no address is free for {}", node.name))?;
             unfit.push(node.after);
         }
+        given.push(node.after);
     }
     Ok(moves)
 }

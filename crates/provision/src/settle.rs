@@ -44,7 +44,9 @@ pub async fn system_pods(cluster: &Cluster, client: &Client, nodes: &[String], l
                 now.updated_replicas == now.replicas && now.observed_generation == deployment.metadata.generation;
             ensure!(done, "{} is rolling out", deployment.name_any());
         }
-        for pod in Api::<Pod>::namespaced(client.clone(), SYSTEM).list(&all).await? {
+        let pods = Api::<Pod>::namespaced(client.clone(), SYSTEM).list(&all).await?;
+        // An interrupted run may have left a canary, which never gets ready.
+        for pod in pods.into_iter().filter(|pod| !pod.name_any().starts_with(CANARY)) {
             let since = pod.spec.as_ref().and_then(|spec| booted.get(spec.node_name.as_ref()?));
             ensure!(since.is_none_or(|since| is_settled(&pod, *since)), "{} is not ready", pod.name_any());
         }

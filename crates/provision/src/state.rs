@@ -29,6 +29,9 @@ pub struct State {
     pub kept: bool,
     /// Whether provisioning got to its end, so that there is something to check.
     pub complete: bool,
+    /// Workers of the plan whose join is under way, or was killed.
+    #[serde(default)]
+    pub joining: Vec<String>,
     pub plan: Plan,
     pub environment: Environment,
 }
@@ -43,6 +46,7 @@ impl State {
             engine_address: engine_address.to_owned(),
             kept: false,
             complete: false,
+            joining: Vec::new(),
             plan,
             environment: Environment::default(),
         })
@@ -64,7 +68,8 @@ impl State {
             }
             Ok(Some(state))
         };
-        read().with_context(|| format!("reading {}", path.display()))
+        let advice = "to give the cluster up, remove its containers and networks, and then that directory";
+        read().with_context(|| format!("reading {} ({advice})", path.display()))
     }
 
     /// A cluster's own directory. Only the user can read it, and it goes when the cluster does.
@@ -92,11 +97,22 @@ impl Claim {
     /// Gives `None` if another process has the claim.
     pub fn take(home: &Home, name: &str) -> Result<Option<Claim>> {
         let directory = home.state(&format!("clusters/{name}"))?;
-        Ok(Lock::try_exclusive(&directory.join("lock"))?.map(|lock| Claim { directory, _lock: lock }))
+        // Whoever only asks whether it is held has the lock for an instant.
+        for _ in 0..5 {
+            if let Some(lock) = Lock::try_exclusive(&directory.join("lock"))? {
+                return Ok(Some(Claim { directory, _lock: lock }));
+            }
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        Ok(None)
     }
 
     pub fn is_held(home: &Home, name: &str) -> Result<bool> {
-        Ok(Lock::try_shared(&State::directory(home, name)?.join("lock"))?.is_none())
+        // Creates no file, which would get in the way of a teardown.
+        let lock = fs::File::open(State::directory(home, name)?.join("lock"));
+        Ok(lock.is_ok_and(|lock| {
+            matches!(lock.try_lock_shared().map(|()| lock.unlock()), Err(fs::TryLockError::WouldBlock))
+        }))
     }
 
     pub fn directory(&self) -> &Path {

@@ -8,7 +8,7 @@ use nodeproof_plan::{
     preflight::{ControlPlane, is_skipped},
 };
 use nodeproof_provision::{
-    images, routed, split,
+    calico, images, routed, split,
     worker::{self, FailedJoin, Invitation},
 };
 
@@ -42,17 +42,19 @@ impl Session<'_> {
         mut ask: Ask,
     ) -> Result<Verdict> {
         let admitted = self.context.interruptible(self.preflight(&workers, images, seen)).await;
-        self.leave_out(workers.iter().filter(|worker| !admitted.iter().flatten().any(|one| one == *worker)));
+        let refused = workers.iter().filter(|worker| !admitted.iter().flatten().any(|one| one == *worker));
+        self.cluster.plan.leave_out(&refused.map(|worker| worker.name.clone()).collect::<Vec<_>>());
         let admitted = admitted?;
+        self.state.joining = admitted.iter().map(|worker| worker.name.clone()).collect();
         self.save()?;
         if !admitted.is_empty() {
             match self.context.interruptible(self.join_all(&admitted, images)).await {
                 Ok(absent) => ask.absent.extend(absent),
-                Err(error) if self.state.kept => return self.withdraw(&admitted).await.and(Err(error)),
+                Err(error) if self.state.kept => return self.withdraw().await.and(Err(error)),
                 Err(error) => return Err(error),
             }
         }
-        self.state.complete = true;
+        (self.state.complete, self.state.joining) = (true, Vec::new());
         self.save()?;
 
         ask.workers.extend(admitted.iter().map(|worker| worker.name.clone()));
@@ -85,29 +87,35 @@ impl Session<'_> {
         self.recorder.step("preflight", None, judge).await
     }
 
-    fn leave_out<'a>(&mut self, workers: impl Iterator<Item = &'a PlannedWorker>) {
-        workers.for_each(|gone| self.cluster.plan.workers.retain(|worker| worker.name != gone.name));
-        self.cluster.plan.recount();
-    }
-
     /// Leaves a kept cluster as it was before a join that was cut short.
-    async fn withdraw(&mut self, workers: &[PlannedWorker]) -> Result<()> {
+    pub async fn withdraw(&mut self) -> Result<()> {
+        let workers = self.state.joining.clone();
         let remove = async {
             let access = self.cluster.dial().await;
             let client = access.as_ref().ok().map(|access| &access.client);
-            join_all(workers.iter().map(|it| worker::remove(&self.cluster, client, &it.name)))
+            join_all(workers.iter().map(|it| worker::remove(&self.cluster, client, it)))
                 .await
                 .into_iter()
                 .collect::<Result<()>>()
         };
         self.recorder.step("remove the new workers", None, remove).await?;
-        self.leave_out(workers.iter());
+        self.state.joining.clear();
+        self.cluster.plan.leave_out(&workers);
         self.save()
     }
 
     /// Gives the workers whose join failed. That is a finding about them, not a failure of ours.
     async fn join_all(&self, workers: &[PlannedWorker], images: &NodeImages) -> Result<Vec<Absent>> {
         let access = self.cluster.dial().await?;
+        if self.has_calico() && self.state.complete {
+            // Docker hands a stopped node's address out again, and calico-node will not start on one that a Node holds.
+            let running = self.cluster.running_nodes().await?;
+            for name in
+                self.cluster.plan.worker_names().iter().filter(|name| running.iter().all(|it| it.name != **name))
+            {
+                calico::forget_address(&access.client, name).await?;
+            }
+        }
         let joins = try_join_all(workers.iter().map(async |worker| {
             self.boot(worker, images).await?;
             self.join(&access.client, worker).await

@@ -65,6 +65,7 @@ struct Order {
 impl Kept {
     fn order(&self, state: &State) -> Result<Order, Error> {
         let mut plan = Plan { skip_preflight: Vec::new(), probes: Vec::new(), steps: Vec::new(), ..state.plan.clone() };
+        plan.leave_out(&state.joining);
         self.deadlines.iter().for_each(|(name, limit)| plan.set_deadline(*name, *limit));
         let mut ask = Ask { workers: plan.worker_names(), ..Ask::default() };
         let (command, change) = match &self.work {
@@ -178,6 +179,9 @@ impl Errand<'_> {
         let mut cluster = opened.cluster.clone();
         cluster.plan = order.plan;
         let mut session = Session { context, recorder, claim, state, cluster, resolve: &request.resolve };
+        if !session.state.joining.is_empty() {
+            session.withdraw().await?;
+        }
         let faults: Vec<Fault> = order.ask.faults.clone();
         let verdict = match &order.change {
             Change::Join(join) => session.grow(join, seen, order.ask).await,

@@ -7,7 +7,10 @@ use nodeproof_host::{Home, archive, blocking};
 use nodeproof_provision::{Cluster, Engine, Shelf, images, state::State};
 use serde::Serialize;
 
-use crate::{Error, clusters::Opened};
+use crate::{
+    Error,
+    clusters::{self, Opened},
+};
 
 #[derive(Debug, Serialize)]
 pub struct Loaded {
@@ -25,12 +28,13 @@ enum Source<'a> {
 /// This takes no claim, so that the command of `e2e -- CMD` can call it.
 pub async fn load(home: &Home, cluster: &str, wanted: &[String]) -> Result<Loaded, Error> {
     let opened = Opened::named(home, cluster).await?;
-    let loaded = load_into(&opened.cluster, &Shelf::within(&State::directory(home, cluster)?), wanted).await;
+    let loaded = load_into(home, opened.cluster.clone(), wanted).await;
     opened.close().await?;
     loaded
 }
 
-async fn load_into(cluster: &Cluster, shelf: &Shelf, wanted: &[String]) -> Result<Loaded, Error> {
+async fn load_into(home: &Home, mut cluster: Cluster, wanted: &[String]) -> Result<Loaded, Error> {
+    let shelf = Shelf::within(&State::directory(home, &cluster.plan.cluster)?);
     let (mut sources, mut names) = (Vec::new(), Vec::new());
     for given in wanted {
         if Path::new(given).is_file() {
@@ -40,7 +44,7 @@ async fn load_into(cluster: &Cluster, shelf: &Shelf, wanted: &[String]) -> Resul
             names.extend(listed.into_iter().map(|image| image.reference));
             sources.push(Source::File(Path::new(given)));
         } else {
-            sources.push(Source::Engine(holder(cluster, given).await?, given));
+            sources.push(Source::Engine(holder(&cluster, given).await?, given));
             names.push(archive::qualified(given));
         }
     }
@@ -52,6 +56,8 @@ async fn load_into(cluster: &Cluster, shelf: &Shelf, wanted: &[String]) -> Resul
             Source::Engine(engine, reference) => shelf.save(&engine, &[&archive::qualified(reference)]).await?,
         });
     }
+    // A worker may have joined since, and looked at the shelf too early.
+    cluster.plan = clusters::load(home, &cluster.plan.cluster)?.plan;
     let nodes = cluster.running_nodes().await?;
     try_join_all(nodes.iter().map(|node| images::load_files(node, &archives))).await?;
     Ok(Loaded { images: names, nodes: nodes.into_iter().map(|node| node.name).collect() })

@@ -51,7 +51,7 @@ impl Session<'_> {
             .await?;
         let comeback = Comeback { cluster, moves: &moves, limit: limit(&cluster.plan, Deadline::Restart) };
 
-        // Not interruptible, so that no node is left stopped, or running without its routes and fences.
+        // Not interruptible, so that no node is left stopped, or running without its tunnels and fences.
         let mut cases = Box::pin(self.cycle(restart, &comeback)).await?;
         let step = recorder.begin("check the restart", None);
         let access = context.interruptible(self.examine(&comeback, &mut cases)).await;
@@ -157,9 +157,8 @@ impl Session<'_> {
         forwarding::revive(self.claim.directory(), &cluster.plan.cluster).await?;
         server.seen.extend(comeback.of_config_maps(&access.client).await?);
         server.seen.extend(comeback.of_endpoint(&access, kind::exported(self.claim.directory())?).await?);
-        if server.is_sound()
-            && comeback.moves.iter().any(|moved| moved.name == server.node.name && moved.before != moved.after)
-        {
+        // Even on the same address, since the restart that moved it may have been interrupted before this.
+        if server.is_sound() && server.restarted {
             control_plane::renew_etcd_certificates(cluster).await?;
         }
         try_join_all(cases.iter_mut().filter(|case| case.restarted && case.is_sound()).map(async |case| {

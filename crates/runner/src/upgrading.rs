@@ -1,6 +1,6 @@
 //! Upgrades the control plane in place, and proves the workers again.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use futures::future::try_join_all;
 use nodeproof_model::{Deadline, Verdict, Version};
 use nodeproof_plan::changes;
@@ -51,6 +51,8 @@ impl Session<'_> {
         let images = quartermaster.node_images(&cluster.plan.node_image, [wanted]);
         let images = self.recorder.step("get node images", None, images).await?;
         let image = images.of(wanted)?;
+        let found = image.programs.kubeadm;
+        ensure!(wanted.admits(found), "{} has Kubernetes {found}, and not {wanted}", image.reference);
         let share = async {
             // A killed upgrade may have left one.
             cluster.remove_container(&donor.name).await?;
@@ -62,6 +64,6 @@ impl Session<'_> {
                 .await
         };
         self.recorder.step("load the new images", None, share).await?;
-        Ok(image.programs.kubeadm)
+        Ok(found)
     }
 }

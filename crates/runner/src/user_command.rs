@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    io::Write,
     process::ExitStatus,
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
@@ -14,7 +13,7 @@ use nodeproof_model::{
     Deadline, ErrorKind, EventKind, Evidence, Finding, Observation, Outcome, Path, Plan, Probe, Ruling, Status, Verdict,
 };
 use tokio::{
-    io::{AsyncRead, AsyncReadExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     process::Command,
 };
 
@@ -108,11 +107,11 @@ impl Session<'_> {
         let run = async {
             // Dropping the group ends whatever the command has left running.
             let (mut child, _group) = process::spawn(child.kill_on_drop(true))?;
-            let stdout: Box<dyn Write + Send> =
-                if command.stdout_is_taken { Box::new(std::io::stderr()) } else { Box::new(std::io::stdout()) };
+            let stdout: Box<dyn AsyncWrite + Send + Unpin> =
+                if command.stdout_is_taken { Box::new(tokio::io::stderr()) } else { Box::new(tokio::io::stdout()) };
             let copies = futures::future::join(
                 tee(child.stdout.take(), stdout, printed),
-                tee(child.stderr.take(), std::io::stderr(), printed),
+                tee(child.stderr.take(), tokio::io::stderr(), printed),
             );
             let mut copies = std::pin::pin!(futures::future::maybe_done(copies));
             let status = tokio::select! {
@@ -126,11 +125,11 @@ impl Session<'_> {
     }
 }
 
-async fn tee(from: Option<impl AsyncRead + Unpin>, mut to: impl Write, printed: &Mutex<Vec<u8>>) {
+async fn tee(from: Option<impl AsyncRead + Unpin>, mut to: impl AsyncWrite + Unpin, printed: &Mutex<Vec<u8>>) {
     let (Some(mut from), mut chunk) = (from, vec![0; 8192]) else { return };
     while let Ok(length @ 1..) = from.read(&mut chunk).await {
         // A reader that has left takes nothing away from the record.
-        let _ = to.write_all(&chunk[..length]).and_then(|()| to.flush());
+        let _ = (to.write_all(&chunk[..length]).await, to.flush().await);
         let mut printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
         printed.extend_from_slice(&chunk[..length]);
         let excess = printed.len().saturating_sub(KEPT_BYTES);

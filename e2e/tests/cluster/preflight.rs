@@ -57,6 +57,12 @@ pub async fn an_older_worker_is_blocked_until_the_check_is_skipped() -> Result<(
     finish(cut, "").await?.run(130)?;
     assert!(!has_container(&legacy).await?, "a join that is cut short leaves nothing");
 
+    let mut killed = sandbox.command(&format!("join --cluster {name}"))?.spawn()?;
+    await_line(killed.stderr.as_mut(), "done   worker2: boot").await?;
+    killed.kill().await?;
+    let run = sandbox.probe(&format!("check --cluster {name} --only scheduler"), 0).await?;
+    assert!(run.workers.len() == 1 && !has_container(&legacy).await?, "the next run removes what a killed join left");
+
     let image = write_image(&sandbox, "for-later")?;
     sandbox.run(&format!("load --cluster {name} image.tar")).await?.expect(0)?;
     fs::remove_file(sandbox.path("image.tar"))?;

@@ -22,6 +22,15 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 /// How the parser says that it met a limit. Inside an alias, it passes that on as text alone.
 const LIMIT_WORDS: [&str; 3] = ["budget breached", "limit exceeded", "recursion limit"];
 
+/// Parts of the parser's messages that speak to a programmer, and what to tell a user instead.
+const REWORDED: [(&str, &str); 5] = [
+    ("duplicate mapping key", "this key is a duplicate"),
+    ("multiple YAML documents", "a second document begins here, and the file may have only one"),
+    ("null into string", "a value is missing; write \"\" for an empty one"),
+    ("expected string scalar", "expected a single value; put it in quotes if it has a colon"),
+    ("expected sequence start", "expected a list"),
+];
+
 /// A file, and its name for messages.
 #[derive(Debug, Default)]
 pub(crate) struct Source {
@@ -64,8 +73,10 @@ impl Source {
                 enforce_alias_anchor_ratio: false,
             },
         };
+        // Tools that write several documents end the last one so too.
+        let text = self.text.trim_end().strip_suffix("---").filter(|rest| rest.ends_with('\n')).unwrap_or(&self.text);
         let read: Option<T> =
-            serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| self.explain(&error))?;
+            serde_saphyr::from_str_with_options(text, options).map_err(|error| self.explain(&error))?;
         // More likely a failed export than a wish for the defaults.
         read.ok_or_else(|| Invalid(format!("{}: the file is empty; leave it out to get the defaults", self.name)))
     }
@@ -82,7 +93,10 @@ impl Source {
                  {MAX_VALUES} values and {} MiB of text",
                 MAX_TEXT_BYTES >> 20
             ),
-            _ => rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(why, _)| why).to_owned(),
+            _ => match REWORDED.iter().find(|(theirs, _)| rendered.contains(theirs)) {
+                Some((_, ours)) => (*ours).to_owned(),
+                None => rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(why, _)| why).to_owned(),
+            },
         };
         // Text copied from a web page has these, and they cannot be seen.
         let pasted = self.text.lines().position(|line| line.contains('\u{a0}'));
@@ -93,14 +107,15 @@ impl Source {
         Invalid(format!("{place}: {why}{quoted}{}", hint.unwrap_or_default()))
     }
 
-    /// A number with a point becomes the text that was written, so that `1.30` stays `1.30`. kind has no such numbers.
+    /// Any number but a plain integer becomes the text that was written, so that `1.30` and `0x1F` stay as they are.
     pub fn json(&self, tree: &At<Tree>) -> Value {
+        let written = self.text.get(tree.bytes.clone()).filter(|text| !text.is_empty());
         match &tree.value {
+            Tree::Scalar(Value::Number(number)) if written.is_some_and(|text| text != number.to_string()) => {
+                written.into()
+            }
             Tree::Scalar(value) => value.clone(),
-            Tree::Fraction(number) => match self.text.get(tree.bytes.clone()).filter(|text| !text.is_empty()) {
-                Some(text) => text.into(),
-                None => number.to_string().into(),
-            },
+            Tree::Fraction(number) => written.map_or_else(|| number.to_string().into(), Value::from),
             Tree::List(items) => items.iter().map(|item| self.json(item)).collect(),
             Tree::Map(entries) => entries.iter().map(|(key, value)| (key.value.clone(), self.json(value))).collect(),
         }

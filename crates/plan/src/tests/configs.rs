@@ -42,6 +42,11 @@ fn a_bad_patch_is_refused_with_its_line() {
         ("op: remove, path: /networking/disableDefaultCNI", "has to be true"),
         ("op: add, path: /nodes/-, value: { role: worker }", "`pools` gives the workers"),
         ("op: add, path: /kubeadmConfigPatches/-, value: 'kind: JoinConfiguration'", "would reach none"),
+        ("op: add, path: /kubeadmConfigPatches/-, value: 'networking: {podSubnet: 10.0.0.0/8}'", "not be leased"),
+        (
+            "op: add, path: /kubeadmConfigPatchesJSON6902, value: [{patch: '[{path: /networking/serviceSubnet}]'}]",
+            "not be leased",
+        ),
         ("op: add, path: /kubeadmConfigPatches/-, value: 'a: ['", "the kubeadm patch"),
         ("op: remove, path: /networking/podSubnet", "no pod range"),
         ("op: replace, path: /networking/podSubnet, value: 10.9.0.0/16", "overlaps cluster x (10.9.0.0/24)"),

@@ -27,6 +27,7 @@ fn every_usual_way_of_writing_gives_the_same_plan() {
         CLEAN.replace('"', "").replace("routed", "Routed"),
         CLEAN.replace("90s", "1m30s").replace("[dns, api]", "dns, api").replace("restart: {}", "restart"),
         CLEAN.replace("restart: {}", "restart:") + "faults:\nconfigs:\nranges:\nuse:\n",
+        format!("{CLEAN}---\r\n"),
         anchored,
         json.to_owned(),
     ];
@@ -42,10 +43,13 @@ fn every_usual_way_of_writing_gives_the_same_plan() {
 #[test]
 fn an_unquoted_version_keeps_its_zero_wherever_it_is() {
     let yaml = "# Ünïcode shifts the bytes.\r\nkubernetes: 1.40\r\nbase: b\r\nuse: p\r\nconfigs: {p: [{op: add, path: /runtimeConfig/a, value: 1.30}]}";
-    let base = format!("\u{feff}{BASE}nodes: [{{role: control-plane, labels: {{a: &v 1.20, b: *v}}}}]");
+    let base = format!("\u{feff}{BASE}nodes: [{{role: control-plane, labels: {{a: &v 1.20, b: *v, c: 0x1F}}}}]");
     let resolved = resolved(yaml, |given| given.base = base).unwrap();
     assert_eq!((resolved.plan.kubernetes.minor, &resolved.kind_config["runtimeConfig"]["a"]), (40, &"1.30".into()));
-    assert_eq!(resolved.kind_config["nodes"][0]["labels"], serde_json::json!({ "a": "1.20", "b": "1.20" }));
+    assert_eq!(
+        resolved.kind_config["nodes"][0]["labels"],
+        serde_json::json!({ "a": "1.20", "b": "1.20", "c": "0x1F" })
+    );
 }
 
 #[test]
@@ -74,7 +78,11 @@ fn a_fault_is_refused_with_its_line() {
         ("pools:\n  - taints: [a:Never]", "unknown effect"),
         ("pools:\n  - taints: [a:NoSchedule, a=b:NoSchedule]", "given twice"),
         ("pools: [{name: a},\n  {name: a}]", "two pools"),
-        ("name: a\nname: b", "duplicate"),
+        ("name: a\nname: b", "this key is a duplicate"),
+        ("pools:\n  - labels: { a: }", "write \"\" for an empty one"),
+        ("use:\n  - id: ranges", "put it in quotes"),
+        ("name: a\nexpect: { causes: dns-dwn }", "the nearest is `dns-down`"),
+        ("steps:\n  - restart: { rotateIp: true, swapIps: true }", "not both"),
         ("# Pasted.\nname:\u{a0}a", "Line 2 has a no-break space"),
         ("steps:\n  - restart: { nodes: [worker3] }\n  - join", "no node \"worker3\""),
         ("steps:\n  - restart: { nodes: [worker], swapIps: true }", "takes two workers"),

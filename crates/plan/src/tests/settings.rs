@@ -115,3 +115,10 @@ fn refusals_name_their_cause() {
         assert_refused(outcome, "", why);
     }
 }
+
+#[test]
+fn an_image_s_tag_has_to_be_of_the_version_that_is_asked_for() {
+    let image = |flags: &mut Flags| flags.node_image = "kindest/node:v1.34.3".parse().unwrap();
+    assert_refused(plan("kubernetes: 1.33", image), "--node-image", "has Kubernetes 1.34.3");
+    assert!(plan("kubernetes: 1.34", image).is_ok());
+}
