@@ -52,7 +52,8 @@ pub(crate) fn pod(name: &str, node: &str, tolerate: &[String], containers: Vec<V
             "tolerations": tolerations,
             "serviceAccountName": SERVICE_ACCOUNT,
             "enableServiceLinks": false,
-            "restartPolicy": "Never",
+            // On a busy machine runc now and then fails to start a container, and any workload would be tried again.
+            "restartPolicy": "OnFailure",
             "terminationGracePeriodSeconds": 0,
             "securityContext": {
                 "runAsNonRoot": true,
@@ -161,7 +162,7 @@ mod tests {
     #[test]
     fn only_the_scheduler_places_a_pod_and_no_stray_taint_is_tolerated() {
         let spec = with_status(json!({})).spec.unwrap();
-        assert_eq!(spec.node_name, None);
+        assert_eq!((spec.node_name, spec.restart_policy.as_deref()), (None, Some("OnFailure")));
         let keys: Vec<_> = spec.tolerations.unwrap().into_iter().map(|toleration| toleration.key.unwrap()).collect();
         assert_eq!(keys, [QUARANTINE_TAINT, CONTROL_PLANE_ROLE, "dedicated"]);
     }
