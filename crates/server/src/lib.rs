@@ -122,7 +122,7 @@ fn keep_index(app: &Weak<App>) {
     while let Some(app) = app.upgrade() {
         let left = app.index.catch_up().unwrap_or(0);
         if left == 0 && swept.is_none_or(|at| at.elapsed() > SWEEP) {
-            let _ = app.index.sweep();
+            let _ = app.index.sweep(Duration::from_millis(20));
             swept = Some(Instant::now());
         }
         // The short pause lets requests at the index.

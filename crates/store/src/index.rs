@@ -36,7 +36,7 @@ impl Index {
     /// One whose every answer is complete.
     pub fn open(store: Store) -> Result<Index, Error> {
         let index = Index::with_patience(store, Duration::MAX)?;
-        index.sweep().map(|()| index)
+        index.sweep(Duration::ZERO).map(|()| index)
     }
 
     /// One that answers at once, for a server. Its owner calls [`Index::catch_up`] and [`Index::sweep`].
@@ -55,7 +55,9 @@ impl Index {
     }
 
     /// Looks at every run for changes. Otherwise only those that come, go or are being written are noticed.
-    pub fn sweep(&self) -> Result<(), Error> {
+    ///
+    /// It pauses after each hundred, so that a server's requests do not have to compete with it.
+    pub fn sweep(&self, pause: Duration) -> Result<(), Error> {
         let mut after = String::new();
         loop {
             let some = self.ask(|db| rows::stamps_after(db, &after))?.0;
@@ -64,6 +66,7 @@ impl Index {
             let changed = some.into_iter().filter(|(id, stamp)| follow::stamp(&self.store, id).text != *stamp);
             let changed: Vec<String> = changed.map(|(id, _)| id).collect();
             self.lock().follower.enqueue(changed);
+            std::thread::sleep(pause);
         }
     }
 

@@ -77,7 +77,7 @@ fn runs_that_come_go_break_and_mend_are_noticed() {
     assert_eq!(ids!(index), "5 2 1 0");
 
     fs::write(root.path().join("1/run.json"), "{").unwrap();
-    index.sweep().unwrap();
+    index.sweep(Duration::ZERO).unwrap();
     assert_eq!(ids!(index), "5 2 0 !1");
 }
 

@@ -13,7 +13,7 @@ use crate::{
 pub fn view(run: &Run, running: bool, problem: RwSignal<String>) -> AnyView {
     let (word, headline) = match run.steps.iter().rfind(|step| step.status == StepStatus::Unfinished) {
         _ if !running => (run.verdict.to_string(), sentence(&run.headline())),
-        Some(step) => ("running".to_owned(), sentence(&run.step_title(step))),
+        Some(step) => ("running".to_owned(), format!("Under way: {}", run.step_title(step))),
         None => ("running".to_owned(), "Under way".to_owned()),
     };
     nav::set_title(&format!("{word} · {}", run.scenario));

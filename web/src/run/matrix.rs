@@ -21,7 +21,13 @@ pub fn word(result: &ProbeResult, running: bool) -> String {
 
 /// `run` has the results of `stage` alone, if that is given.
 pub fn view(run: &Run, running: bool, stage: Option<usize>, chosen: Option<&ProbeResult>) -> AnyView {
-    let (probes, mut stop) = (run.probes(), keys::stops());
+    let (mut probes, mut stop) = (run.probes(), keys::stops());
+    if running {
+        // So that the columns stay where they are as results come in.
+        probes.extend(Probe::ALL.iter().filter(|probe| probe.is_chosen_by(&run.only)));
+        probes.sort();
+        probes.dedup();
+    }
     let prerequisites = probes.iter().filter(|probe| probe.is_prerequisite()).count();
     let class = |place| if place == prerequisites { "first" } else { "" };
     let stage_text = |stage: Option<usize>| stage.map(|stage| stage.to_string()).unwrap_or_default();

@@ -106,7 +106,7 @@ pub(super) fn differences(db: &Connection, names: Vec<String>) -> Result<Vec<Str
 }
 
 pub(super) fn stamps_after(db: &Connection, id: &str) -> Result<Vec<(String, String)>> {
-    let mut select = db.prepare_cached("SELECT id, stamp FROM stamps WHERE id > ? ORDER BY id LIMIT 1000")?;
+    let mut select = db.prepare_cached("SELECT id, stamp FROM stamps WHERE id > ? ORDER BY id LIMIT 100")?;
     select.query_map([id], |row| row.try_into())?.collect()
 }
 
