@@ -34,19 +34,23 @@ impl Remote {
 
     fn following(pace: Pace, path: Memo<String>) -> Remote {
         let (remote, turn) = (Remote { answer: RwSignal::new(None), busy: RwSignal::new(false) }, StoredValue::new(0));
-        Effect::new(move || {
+        Effect::new(move |before: Option<String>| {
             session::track();
             let (path, this) = (path.get(), turn.get_value() + 1_u32);
             turn.set_value(this);
             if !path.is_empty() {
+                let has_moved = before.as_ref() != Some(&path);
                 remote.busy.set(true);
-                spawn_local(remote.follow(path, pace, move || turn.try_get_value() == Some(this)));
+                spawn_local(remote.follow(path.clone(), has_moved, pace, move || turn.try_get_value() == Some(this)));
             }
+            path
         });
         remote
     }
 
-    async fn follow(self, path: String, pace: Pace, is_wanted: impl Fn() -> bool) {
+    /// After a move even the same answer is drawn again, since links in the view hold the address. Otherwise it is
+    /// not, which would close a form that someone is filling in.
+    async fn follow(self, path: String, mut has_moved: bool, pace: Pace, is_wanted: impl Fn() -> bool) {
         let mut pause = None;
         loop {
             let answer = api::get(&path).await;
@@ -58,9 +62,9 @@ impl Remote {
                 pause.is_some() && answer.as_ref().is_err_and(|failure| matches!(failure.status, 0 | 502..=504));
             session::set_offline(is_lapse);
             if !is_lapse {
-                // The first is drawn even if it is the same, since links in the view hold the address.
-                let is_first = std::mem::replace(&mut pause, answer.as_ref().ok().and_then(pace)).is_none();
-                if is_first || self.answer.with_untracked(|known| known.as_ref() != Some(&answer)) {
+                pause = answer.as_ref().ok().and_then(pace);
+                if std::mem::take(&mut has_moved) || self.answer.with_untracked(|known| known.as_ref() != Some(&answer))
+                {
                     self.answer.set(Some(answer));
                 }
                 self.busy.set(false);

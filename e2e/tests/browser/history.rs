@@ -124,6 +124,11 @@ async fn failures_are_kept_apart_and_take_a_note() -> Result<()> {
     page.write("[type=url]", &format!("https://tracker.example/7{ENTER}")).await?;
     page.shows(".written", "<b id=planted>The firewall</b>").await?;
 
+    // Every run is of this scenario, so the answer is the same, and the links must still take the filter along.
+    page.go("/failures").await?;
+    page.click("select[name=scenario] option[value=nightly]").await?;
+    page.find(".card.failing .name a[href$='?scenario=nightly']").await?;
+
     page.go("/failures?branch=main").await?;
     page.find(".card.failing .note a[href='https://tracker.example/7']").await?;
     page.has(".card.converged, #planted", 0).await?;
