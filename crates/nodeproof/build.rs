@@ -9,8 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
 use wasm_bindgen_cli_support::Bindgen;
 
+/// As images name them, and as Rust does.
+const ARCHITECTURES: [(&str, &str); 2] = [("amd64", "x86_64"), ("arm64", "aarch64")];
 const WASM: &str = "wasm32-unknown-unknown";
 
 fn main() -> Result<()> {
@@ -20,10 +23,23 @@ fn main() -> Result<()> {
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     // Above the profile's directory, so that check, clippy, test and release builds share the work.
-    let shared = out.ancestors().nth(4).context("OUT_DIR is not in a target directory")?.join("embedded");
+    let above = out.ancestors().nth(4).context("OUT_DIR is not in a target directory")?;
+    let shared = above
+        .parent()
+        .filter(|_| above.ends_with(env::var("TARGET").unwrap_or_default()))
+        .unwrap_or(above)
+        .join("embedded");
     let nested = Nested { workspace, shared };
 
-    fs::copy(nested.agent()?, out.join("agent")).context("copying the agent")?;
+    let (mut programs, mut digest) = (String::new(), Sha256::new());
+    for (architecture, program) in nested.agents()? {
+        let copy = out.join(format!("agent-{architecture}"));
+        fs::copy(&program, &copy).with_context(|| format!("copying {}", program.display()))?;
+        digest.update(fs::read(&copy)?);
+        programs += &format!("({architecture:?}, include_bytes!({copy:?})),");
+    }
+    let digest = format!("{:x}", digest.finalize());
+    fs::write(out.join("agent.rs"), format!("Agent {{ programs: &[{programs}], digest: {:?} }}", &digest[..12]))?;
     let files = match wasm_compiler()? {
         Some(rustc) => nested.web(&rustc, &out.join("web"))?,
         None => Vec::new(),
@@ -42,8 +58,12 @@ fn wasm_compiler() -> Result<Option<PathBuf>> {
         return Ok(Some(rustc));
     }
     let rustc = PathBuf::from(env::var("RUSTC")?);
-    let libraries = Command::new(&rustc).args(["--print", "target-libdir", "--target", WASM]).output()?.stdout;
-    Ok(Path::new(String::from_utf8(libraries)?.trim()).exists().then_some(rustc))
+    Ok(has_library(&rustc, WASM)?.then_some(rustc))
+}
+
+fn has_library(rustc: &Path, target: &str) -> Result<bool> {
+    let libraries = Command::new(rustc).args(["--print", "target-libdir", "--target", target]).output()?.stdout;
+    Ok(Path::new(String::from_utf8(libraries)?.trim()).exists())
 }
 
 struct Nested {
@@ -52,22 +72,44 @@ struct Nested {
 }
 
 impl Nested {
-    fn agent(&self) -> Result<PathBuf> {
-        if let Some(prebuilt) = setting("NODEPROOF_AGENT") {
-            println!("cargo::rerun-if-changed={}", prebuilt.display());
-            return Ok(prebuilt);
+    /// Nodes run Linux whatever this machine does. Any architecture but its own is there if it can be had.
+    fn agents(&self) -> Result<Vec<(&'static str, PathBuf)>> {
+        let (own, mut agents) = (env::var("CARGO_CFG_TARGET_ARCH")?, Vec::new());
+        for (name, machine) in ARCHITECTURES {
+            let variable = format!("NODEPROOF_AGENT_{}", name.to_uppercase());
+            let given = setting(&variable).or_else(|| setting("NODEPROOF_AGENT").filter(|_| machine == own));
+            let target = format!("{machine}-unknown-linux-musl");
+            if let Some(prebuilt) = given {
+                println!("cargo::rerun-if-changed={}", prebuilt.display());
+                agents.push((name, prebuilt));
+            } else if machine == own && env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+                let built =
+                    self.agent(&env::var("TARGET")?, &[("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")]);
+                agents.push((name, built.context("the agent needs the static C library: libc6-dev, or glibc-static")?));
+            } else if has_library(Path::new(&env::var("RUSTC")?), &target)? {
+                // Rust brings this target's C library and a linker. clang compiles ring's C for any target.
+                let compiler = format!("CC_{}", target.replace('-', "_"));
+                let chosen = env::var(&compiler).unwrap_or_else(|_| "clang".to_owned());
+                match self.agent(&target, &[("CARGO_ENCODED_RUSTFLAGS", "-Clinker=rust-lld"), (&compiler, &chosen)]) {
+                    Ok(built) => agents.push((name, built)),
+                    Err(error) => println!("cargo::warning=no agent for {name} nodes: {error}"),
+                }
+            }
         }
         ensure!(
-            env::var("CARGO_CFG_TARGET_OS")? == "linux",
-            "the agent can be built only on Linux; set NODEPROOF_AGENT to a static Linux build of crates/agent"
+            !agents.is_empty(),
+            "the agent is a Linux program: install clang and run `rustup target add {own}-unknown-linux-musl`, \
+             or set NODEPROOF_AGENT to a static build of crates/agent"
         );
-        let flags = ("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static".as_ref());
-        let built = self.build("agent", &env::var("TARGET")?, flags);
-        Ok(built.context("the agent needs the static C library: libc6-dev, or glibc-static")?.join("nodeproof-agent"))
+        Ok(agents)
+    }
+
+    fn agent(&self, target: &str, variables: &[(&str, &str)]) -> Result<PathBuf> {
+        Ok(self.build("agent", target, variables)?.join("nodeproof-agent"))
     }
 
     fn web(&self, rustc: &Path, out: &Path) -> Result<Vec<PathBuf>> {
-        let module = self.build("web", WASM, ("RUSTC", rustc))?.join("nodeproof-web.wasm");
+        let module = self.build("web", WASM, &[("RUSTC", &rustc.to_string_lossy())])?.join("nodeproof-web.wasm");
         let mut bindgen = Bindgen::new();
         bindgen.input_path(module).out_name("app").web(true)?.omit_default_module_path(false);
         bindgen.remove_name_section(true).remove_producers_section(true).generate(out)?;
@@ -80,7 +122,7 @@ impl Nested {
     }
 
     /// Builds `nodeproof-NAME` with the profile `NAME`, and gives the directory of the result.
-    fn build(&self, name: &str, target: &str, variable: (&str, &Path)) -> Result<PathBuf> {
+    fn build(&self, name: &str, target: &str, variables: &[(&str, &str)]) -> Result<PathBuf> {
         let directory = self.shared.join(name);
         let mut cargo = Command::new(env::var("CARGO")?);
         cargo.args([
@@ -98,7 +140,7 @@ impl Nested {
         for outer in ["RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
             cargo.env_remove(outer);
         }
-        ensure!(cargo.env(variable.0, variable.1).status()?.success(), "building nodeproof-{name} failed");
+        ensure!(cargo.envs(variables.iter().copied()).status()?.success(), "building nodeproof-{name} failed");
         Ok(directory.join(target).join(name))
     }
 }

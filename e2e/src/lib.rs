@@ -1,6 +1,7 @@
 //! Runs the built `nodeproof` as a user would, for the tests in this package.
 
 pub mod nginx;
+pub mod plain;
 
 use std::{
     env, fs,
@@ -51,6 +52,13 @@ impl Sandbox {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    /// Leaves the directory in place, and gives its store.
+    pub fn keep(self) -> PathBuf {
+        let store = self.store();
+        drop(self.0.keep());
+        store
     }
 
     pub fn store(&self) -> PathBuf {

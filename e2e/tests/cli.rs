@@ -34,6 +34,8 @@ async fn bad_input_exits_2_with_its_cause_and_starts_no_run() -> Result<()> {
         ("e2e --calico-manifest typo.yaml", "not a Kubernetes object"),
         ("check --cluster nothing", "there is no cluster nothing"),
         ("check --cluster nothing --only telepathy", "unknown probe"),
+        ("check --pull-secret ci/registry", "--agent-image"),
+        ("check --agent-image a:1 --pull-secret registry", "namespace and name"),
         ("plan typo.yaml", "`pools`"),
         ("e2e dangling.yaml", "dangling.yaml, line 2"),
         ("e2e --skip-preflight Skew", "KubeadmVersionSkew"),
@@ -144,6 +146,27 @@ async fn show_gives_the_stored_record_and_explains_a_failure() -> Result<()> {
     ] {
         assert!(words.iter().any(|line| line == wanted), "{wanted}\n{text}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_recorded_run_opens_whole() -> Result<()> {
+    fn holds(shown: &Value, stored: &Value) -> bool {
+        match (shown, stored) {
+            (_, Value::Object(all)) => all.iter().all(|(key, value)| holds(&shown[key], value)),
+            (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| holds(a, b)),
+            _ => shown == stored,
+        }
+    }
+    let (sandbox, mut foreign) = (Sandbox::with_fixtures()?, 0);
+    for entry in fs::read_dir(nodeproof_e2e::in_package("fixtures"))? {
+        let stored: Value = serde_json::from_slice(&fs::read(entry?.path().join("run.json"))?)?;
+        let id = stored["id"].as_str().unwrap_or_default();
+        let shown = sandbox.run(&format!("show {id} --output json")).await?.expect(0)?;
+        assert!(holds(&serde_json::from_str(&shown)?, &stored), "{id}");
+        foreign += usize::from(stored["plan"]["foreign"] == true);
+    }
+    assert!(foreign > 0, "no check of someone else's cluster is among them");
     Ok(())
 }
 

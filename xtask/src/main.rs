@@ -1,6 +1,7 @@
 //! Builds and tests nodeproof. Every other command is handed to the binary, once it is built.
 
 mod conda;
+mod dist;
 mod tools;
 mod wasm;
 
@@ -13,7 +14,9 @@ const HELP: &str = "\
 cargo xtask test [FILTER]   unit, real-cluster and browser tests
 cargo xtask lint            rustfmt, clippy and cargo check
 cargo xtask ci              both
-cargo xtask bench           the web report's speed, memory and size, on a release build
+cargo xtask dist            one self-contained binary, completions and a man page, in target/dist
+cargo xtask bench BASELINE  e2e and check beside plain kind and the script BASELINE
+cargo xtask bench           the web report's speed, memory and size
 cargo xtask COMMAND ...     builds nodeproof and runs `nodeproof COMMAND ...`:
 ";
 
@@ -24,8 +27,9 @@ fn main() -> ExitCode {
         Err(error) => {
             eprintln!("error: {error:#}");
             // For nodeproof's own commands, 1 would mean that a worker failed.
-            let is_ours =
-                arguments.first().is_some_and(|word| ["test", "lint", "ci", "bench"].iter().any(|own| word == own));
+            let is_ours = arguments
+                .first()
+                .is_some_and(|word| ["test", "lint", "ci", "bench", "dist"].iter().any(|own| word == own));
             ExitCode::from(if is_ours { 1 } else { 3 })
         }
     }
@@ -52,6 +56,14 @@ fn run(arguments: &[OsString]) -> Result<()> {
             lint(&shell, &cargo)?;
             test(&shell, &cargo, &[])
         }
+        Some("dist") => dist::make(&shell, &cargo).map(|program| println!("{}", program.display())),
+        Some("bench") if arguments.get(1).is_some_and(|word| !word.to_string_lossy().starts_with('-')) => {
+            let baseline = Path::new(&arguments[1]).canonicalize();
+            let baseline = baseline.with_context(|| format!("the baseline {}", arguments[1].display()))?;
+            let program = dist::make(&shell, &cargo)?;
+            let bench = cargo(&["run", "--locked", "--package", "nodeproof-e2e", "--example", "bench", "--"]);
+            Ok(bench.arg(program).arg(baseline).args(&arguments[2..]).run()?)
+        }
         Some("bench") => {
             wasm::Compiler::obtain(&shell)?.select(&shell);
             Ok(cargo(&["bench", "--locked", "--package", "nodeproof", "--bench", "report", "--"])
@@ -72,6 +84,7 @@ fn run(arguments: &[OsString]) -> Result<()> {
             } else if let Some(compiler) = wasm::Compiler::find(&shell) {
                 compiler.select(&shell);
             }
+            dist::prepare_agent(&shell);
             cargo(&["build", "--locked", "--bin", "nodeproof"]).run()?;
             // Becoming the binary leaves signals, streams and the exit code to it.
             let mut nodeproof = std::process::Command::new(env::current_exe()?.with_file_name("nodeproof"));

@@ -1,4 +1,4 @@
-//! The programs that tests need: Chromium and its driver, nginx, and actionlint.
+//! The programs that tests need: Chromium and its driver, nginx, actionlint and openssl.
 
 use std::env;
 
@@ -21,16 +21,23 @@ pub fn ensure(shell: &Shell) -> Result<()> {
         path.extend(["sbin", "bin"].map(|directory| prefix.join(directory)));
     }
     shell.set_var("PATH", env::join_paths(path)?);
+    from_debian(shell, "openssl", &["openssl"])?;
     browser(shell)
 }
 
-fn browser(shell: &Shell) -> Result<()> {
-    if !on_path("chromedriver") && on_path("apt-get") && cmd!(shell, "id -u").quiet().read()? == "0" {
+/// Only as root, and only if the program is missing.
+fn from_debian(shell: &Shell, program: &str, packages: &[&str]) -> Result<()> {
+    if !on_path(program) && on_path("apt-get") && cmd!(shell, "id -u").quiet().read()? == "0" {
         // One source that is out of reach must not hide the others.
         cmd!(shell, "apt-get -qq update").ignore_status().run()?;
-        let install = cmd!(shell, "apt-get -qq install --yes --no-install-recommends chromium chromium-driver");
+        let install = cmd!(shell, "apt-get -qq install --yes --no-install-recommends {packages...}");
         install.env("DEBIAN_FRONTEND", "noninteractive").ignore_stdout().run()?;
     }
+    Ok(())
+}
+
+fn browser(shell: &Shell) -> Result<()> {
+    from_debian(shell, "chromedriver", &["chromium", "chromium-driver"])?;
     ensure!(
         on_path("chromedriver"),
         "the browser tests need Chromium or Chrome, and chromedriver on PATH; on Debian, install chromium-driver"

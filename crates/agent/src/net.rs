@@ -26,12 +26,16 @@ pub fn typed(error: io::Error) -> ProbeError {
 
 /// Connects, and gives every later read and write the timeout `patience`.
 pub fn connect(address: SocketAddr, patience: Duration) -> Result<TcpStream, ProbeError> {
-    let stream = TcpStream::connect_timeout(&address, ATTEMPT).map_err(|error| match error.kind() {
-        io::ErrorKind::TimedOut => ErrorKind::ConnectTimeout.error("no answer to the attempt to connect"),
-        _ => typed(error),
-    })?;
+    let stream = open(address, ATTEMPT)?;
     limit(&stream, patience).map_err(typed)?;
     Ok(stream)
+}
+
+pub fn open(address: SocketAddr, limit: Duration) -> Result<TcpStream, ProbeError> {
+    TcpStream::connect_timeout(&address, limit).map_err(|error| match error.kind() {
+        io::ErrorKind::TimedOut => ErrorKind::ConnectTimeout.error("no answer to the attempt to connect"),
+        _ => typed(error),
+    })
 }
 
 pub fn limit(stream: &TcpStream, patience: Duration) -> io::Result<()> {

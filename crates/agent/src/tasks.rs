@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::Write,
     net::SocketAddr,
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
@@ -15,6 +16,12 @@ use crate::{api, dns::Resolver, echo, net, proxy};
 
 /// The least time from the start of one attempt to the start of the next.
 const PACE: Duration = Duration::from_millis(100);
+/// For so long, attempts that are safe to overlap do not wait for one that has been lost. Rules are still being written then.
+const EAGERNESS: Duration = Duration::from_secs(3);
+/// One SYN is sent in this time, as in a whole second, and a busy node gets ten times what the control took.
+const DENIAL: Duration = Duration::from_millis(300);
+/// Only a disk can take this long.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(120);
 
 pub fn run_all(request: &Request) -> Vec<TaskResult> {
     let deadline = Duration::from_millis(request.deadline_ms);
@@ -26,18 +33,31 @@ pub fn run_all(request: &Request) -> Vec<TaskResult> {
 }
 
 fn poll(task: &Task, deadline: Duration) -> TaskResult {
-    let start = Instant::now();
-    let mut attempts = 0;
+    let (start, (sender, ended)) = (Instant::now(), mpsc::channel());
+    let may_overlap = matches!(task, Task::Echo { .. } | Task::Dns { .. });
+    let (mut attempts, mut open) = (0, 0);
     loop {
-        attempts += 1;
-        let began = Instant::now();
-        let end = attempt(task);
-        let latency = began.elapsed();
-        if end.is_ok() || start.elapsed() >= deadline {
-            let (latency_us, elapsed_ms) = (latency.as_micros() as u64, start.elapsed().as_millis() as u64);
-            return TaskResult { attempts, latency_us, elapsed_ms, end };
+        (attempts, open) = (attempts + 1, open + 1);
+        let (task, sender, began) = (task.clone(), sender.clone(), Instant::now());
+        thread::spawn(move || {
+            let end = attempt(&task);
+            sender.send((attempts, began.elapsed(), end))
+        });
+        while open > 0 {
+            let is_eager = may_overlap && start.elapsed() < EAGERNESS.min(deadline);
+            let patience = if is_eager { (2 * PACE).saturating_sub(began.elapsed()) } else { LONGEST_ATTEMPT };
+            let (attempts, latency, end) = match ended.recv_timeout(patience) {
+                Ok(outcome) => outcome,
+                Err(_) if is_eager => break,
+                Err(_) => (attempts, began.elapsed(), Err(ErrorKind::Io.error("the attempt never ended"))),
+            };
+            open -= 1;
+            if end.is_ok() || open == 0 && start.elapsed() >= deadline {
+                let (latency_us, elapsed_ms) = (latency.as_micros() as u64, start.elapsed().as_millis() as u64);
+                return TaskResult { attempts, latency_us, elapsed_ms, end };
+            }
         }
-        thread::sleep(PACE.saturating_sub(latency));
+        thread::sleep(PACE.saturating_sub(began.elapsed()));
     }
 }
 
@@ -70,13 +90,24 @@ fn denied(guarded: SocketAddr, control: SocketAddr, expect: &str) -> Result<Stri
         echo::call(control, Protocol::Tcp, SMALL_PAYLOAD, expect)
             .map_err(|error| error.kind.error(format!("the control connection failed: {}", error.message)))
     };
+    let began = Instant::now();
     control()?;
-    let how = match net::connect(guarded, net::ATTEMPT) {
-        Ok(_) => return Err(ErrorKind::NotDenied.error("the forbidden connection still works")),
-        Err(error) if error.kind == ErrorKind::ConnectTimeout => "dropped",
-        Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Unreachable) => "rejected",
-        Err(error) => return Err(error),
+    let patience = (10 * began.elapsed()).clamp(DENIAL, net::ATTEMPT);
+    let try_after = |pause| {
+        thread::sleep(pause);
+        match net::open(guarded, patience) {
+            Ok(_) => Err(ErrorKind::NotDenied.error("the forbidden connection still works")),
+            Err(error) if error.kind == ErrorKind::ConnectTimeout => Ok("dropped"),
+            Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Unreachable) => Ok("rejected"),
+            Err(error) => Err(error),
+        }
     };
+    // One packet may be lost by chance, so a second connection follows hard on the first.
+    let how = thread::scope(|scope| {
+        let second = scope.spawn(|| try_after(PACE / 2));
+        try_after(Duration::ZERO)
+            .and(second.join().unwrap_or_else(|_| Err(ErrorKind::Io.error("the attempt broke off"))))
+    })?;
     control()?;
     Ok(format!("{how} while the control connection passed"))
 }
@@ -99,6 +130,22 @@ mod tests {
         assert_eq!(denied(closed, open).unwrap(), "rejected while the control connection passed");
         assert_eq!(denied(open, open), Err(ErrorKind::NotDenied));
         assert_eq!(denied(closed, closed), Err(ErrorKind::Refused));
+    }
+
+    #[test]
+    fn a_lost_attempt_does_not_hold_up_the_next_and_a_late_answer_still_counts() {
+        let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let task =
+            Task::Echo { address: socket.local_addr().unwrap(), protocol: Protocol::Udp, size: 0, expect: "".into() };
+        thread::spawn(move || {
+            // The first request is answered only once the second has come.
+            let (mut first, mut second) = ([0; SMALL_PAYLOAD as usize], [0; SMALL_PAYLOAD as usize]);
+            let ((_, peer), _) = (socket.recv_from(&mut first).unwrap(), socket.recv_from(&mut second).unwrap());
+            first[..SMALL_PAYLOAD as usize / 2].fill(0);
+            socket.send_to(&first, peer).unwrap();
+        });
+        let result = poll(&task, Duration::from_secs(2));
+        assert_eq!((result.end.is_ok(), result.attempts), (true, 1));
     }
 
     #[test]

@@ -3,9 +3,11 @@
 //! Layers are taken from the bottom up. A failure that touches a node already at fault in a layer
 //! beneath it is that fault's doing; only what is left over gets a blame of its own.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
+
 use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe, Protocol};
 
-use crate::Round;
+use crate::Known;
 
 /// DNS and the API come late, because they are more often victims than culprits.
 const LAYERS: [Probe; 14] = [
@@ -26,7 +28,7 @@ const LAYERS: [Probe; 14] = [
 ];
 const _: () = assert!(LAYERS.len() == Probe::ALL.len() + 1);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Blame<'a> {
     pub layer: Probe,
     /// `None` for a fault of the whole cluster.
@@ -60,50 +62,65 @@ pub(crate) fn was_too_large(seen: &Observation) -> bool {
     is_large(seen) && seen.failed_with(ErrorKind::ReplyTimeout)
 }
 
-pub(crate) fn assign(round: Round<'_>) -> Vec<Failure<'_>> {
-    let mut failures: Vec<Failure> = Vec::new();
+pub(crate) fn assign<'a>(round: &Known<'a>) -> Vec<Failure<'a>> {
+    let (mut failures, everywhere) = (Vec::<Failure>::new(), failing_everywhere(round));
+    // The places in `failures` of the faults themselves, by the node that they lie on.
+    let mut roots: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
+    let is_cut_off = has_no_route(round);
     for layer in LAYERS {
-        let findings = round.findings.iter().filter(|finding| finding.probe == layer);
+        let findings = round.round.findings.iter().filter(|finding| finding.probe == layer);
         let (mut explained, mut unexplained) = (Vec::new(), Vec::new());
         for (finding, seen) in findings.flat_map(|finding| finding.failures().map(move |seen| (finding, seen))) {
-            let roots = failures.iter().filter(|failure| failure.is_root() && explains(round, failure, finding, seen));
-            let mut beneath = roots.map(|root| root.blame);
+            let first_on = |node| {
+                let mut there = roots.get(&node)?.iter().copied();
+                there.find(|root| explains(round, &failures[*root], finding, seen))
+            };
             // The node's own fault is the better explanation, where there are several.
-            let own = beneath.clone().find(|blame| blame.node == Some(&finding.node));
-            match own.or_else(|| beneath.next()).or_else(|| for_want_of_a_route(round, finding, seen)) {
+            let elsewhere = || touched(round, finding, seen).map(Some).chain([None]).filter_map(first_on).min();
+            let beneath = first_on(Some(&finding.node)).or_else(elsewhere).map(|root| failures[root].blame);
+            match beneath.or_else(|| for_want_of_a_route(round, finding, seen).filter(|_| is_cut_off)) {
                 Some(blame) => explained.push(Failure { finding, seen, blame }),
                 None => unexplained.push((finding, seen)),
             }
         }
+        let earlier = failures.len();
         failures.extend(explained);
-        let culprits = if layer == Probe::PodNetwork { mesh_culprits(round, &unexplained) } else { Vec::new() };
+        let ranks = if layer == Probe::PodNetwork { mesh_culprits(round, &unexplained) } else { HashMap::new() };
         failures.extend(unexplained.into_iter().map(|(finding, seen)| {
             let node = match layer {
                 Probe::DnsReady | Probe::StorageClass => None,
-                Probe::Dns if fails_everywhere(round, seen) => None,
+                Probe::Dns if everywhere.contains(&lookup(seen)) => None,
                 _ => {
-                    let mut at_an_end = culprits.iter().copied().filter(|node| seen.ends().any(|end| end == *node));
-                    let own = at_an_end.clone().find(|node| *node == finding.node);
-                    own.or_else(|| at_an_end.next()).or(Some(&finding.node))
+                    let at_an_end = seen.ends().filter_map(|end| Some((end != finding.node, ranks.get(end)?, end)));
+                    Some(at_an_end.min().map_or(finding.node.as_str(), |(.., end)| end))
                 }
             };
             Failure { finding, seen, blame: Blame { layer, node } }
         }));
+        // A fault of the whole cluster shows in the same way on many nodes, and once is enough to explain by.
+        let mut shown = HashSet::new();
+        for (place, failure) in failures.iter().enumerate().skip(earlier).filter(|(_, failure)| failure.is_root()) {
+            let seen = failure.seen;
+            if shown.insert((failure.blame, seen.path, seen.protocol, was_too_large(seen))) {
+                roots.entry(failure.blame.node).or_default().push(place);
+            }
+        }
     }
     failures
+}
+
+/// Whether every worker that reaches the API server lacks a route to its advertised address.
+fn has_no_route(round: &Known) -> bool {
+    let workers = round.nodes.iter().filter(|facts| !facts.control_plane);
+    workers.filter(|facts| facts.works(Path::NodeToApiServer) == Some(true)).all(NodeFacts::misses_api_endpoint)
 }
 
 /// Blames the cluster for what follows when no worker has a route to the API server's advertised address.
 ///
 /// This is known from the nodes themselves, so it comes before any layer's own reasoning. Where some
 /// workers do have the route, the fault lies with those that lack it, and the usual reasoning holds.
-fn for_want_of_a_route<'a>(round: Round<'a>, finding: &Finding, seen: &Observation) -> Option<Blame<'a>> {
-    let asked =
-        round.nodes.iter().filter(|facts| !facts.control_plane && facts.works(Path::NodeToApiServer) == Some(true));
-    let facts = round.facts(&finding.node).filter(|facts| facts.misses_api_endpoint())?;
-    if !asked.into_iter().all(NodeFacts::misses_api_endpoint) || seen.path == Path::Join {
-        return None;
-    }
+fn for_want_of_a_route<'a>(round: &Known<'a>, finding: &Finding, seen: &Observation) -> Option<Blame<'a>> {
+    let facts = round.facts(&finding.node).filter(|facts| facts.misses_api_endpoint() && seen.path != Path::Join)?;
     if NEEDS_API.contains(&finding.probe) {
         return Some(Blame { layer: finding.probe, node: None });
     }
@@ -115,10 +132,10 @@ fn for_want_of_a_route<'a>(round: Round<'a>, finding: &Finding, seen: &Observati
     (cut_off && needs_it).then_some(Blame { layer: Probe::Api, node: None })
 }
 
-/// Whether a failure in a lower layer accounts for this one.
-fn explains(round: Round, root: &Failure, finding: &Finding, seen: &Observation) -> bool {
+/// Whether a failure in a lower layer, on a node that this one has touched, accounts for it.
+fn explains(round: &Known, root: &Failure, finding: &Finding, seen: &Observation) -> bool {
     let by_name = seen.failed_with(ErrorKind::Resolve);
-    let rests_on = match (finding.probe, root.blame.layer) {
+    match (finding.probe, root.blame.layer) {
         (Probe::Api, Probe::Dns | Probe::DnsReady) => by_name,
         (Probe::Service | Probe::Dns | Probe::Api | Probe::Policy, Probe::PodNetwork) => {
             is_same_traffic(root.seen, seen)
@@ -130,17 +147,16 @@ fn explains(round: Round, root: &Failure, finding: &Finding, seen: &Observation)
             !older_work && seen.path != Path::DnsEndpoint && root.blame.node == Some(&finding.node)
         }
         (probe, layer) => probe.needs().contains(&layer),
-    };
+    }
+}
+
+/// The nodes that a request has, or may have, gone by.
+fn touched<'a>(round: &Known<'a>, finding: &'a Finding, seen: &'a Observation) -> impl Iterator<Item = &'a str> {
     // A lookup through the Service may be served by any of its endpoints.
-    let lookups = round
-        .finding(Probe::Dns, &finding.node)
-        .filter(|_| by_name || finding.probe == Probe::Dns && seen.target_node.is_none());
-    let servers = lookups
-        .into_iter()
-        .flat_map(|dns| &dns.observations)
-        .filter(|other| other.path == Path::DnsEndpoint && !other.worked());
-    let mut touched = seen.ends().chain(servers.flat_map(Observation::ends)).chain([finding.node.as_str()]);
-    rests_on && root.blame.node.is_none_or(|node| touched.any(|one| one == node))
+    let looks_up = seen.failed_with(ErrorKind::Resolve) || finding.probe == Probe::Dns && seen.target_node.is_none();
+    let lookups = round.finding(Probe::Dns, &finding.node).filter(|_| looks_up);
+    let servers = lookups.into_iter().flat_map(Finding::failures).filter(|other| other.path == Path::DnsEndpoint);
+    seen.ends().chain(servers.flat_map(Observation::ends))
 }
 
 /// Whether what the mesh lost is the kind of packet that this request needs.
@@ -158,37 +174,57 @@ fn is_same_traffic(lost: &Observation, seen: &Observation) -> bool {
     was_lost && protocol == lost.protocol && (crosses || lost.path == Path::SameNode)
 }
 
-/// The fewest nodes that lie on every failed path of the mesh, the likeliest first.
-fn mesh_culprits<'a>(round: Round<'a>, failed: &[(&'a Finding, &'a Observation)]) -> Vec<&'a str> {
+/// The fewest nodes that lie on every failed path of the mesh, each with its rank, 0 for the likeliest.
+fn mesh_culprits<'a>(round: &Known<'a>, failed: &[(&'a Finding, &'a Observation)]) -> HashMap<&'a str, usize> {
+    // For each node, how many paths fail between it and each other one.
+    let mut open: BTreeMap<&str, BTreeMap<&str, usize>> = BTreeMap::new();
     // A path between two workers is in the findings of both, and must count once.
-    let mut open: Vec<&Observation> = Vec::new();
+    let (mut counted, mut last) = (HashSet::new(), HashMap::new());
     for (_, seen) in failed {
-        if !open.contains(seen) {
-            open.push(seen);
+        let (Some(from), Some(to)) = (seen.ends().next(), seen.ends().last()) else { continue };
+        if counted.insert((from, to, &seen.target, seen.protocol, seen.size)) {
+            *open.entry(from).or_default().entry(to).or_default() += 1;
+            *open.entry(to).or_default().entry(from).or_default() += usize::from(from != to);
+            last.extend([(from, 2 * counted.len()), (to, 2 * counted.len() + 1)]);
         }
     }
-    let mut culprits = Vec::new();
+    let (workers, mut ranks): (HashSet<&str>, _) = (round.workers.iter().map(String::as_str).collect(), HashMap::new());
     loop {
-        let weight = |node: &&str| {
-            let on = || open.iter().filter(|seen| seen.ends().any(|end| end == *node));
-            let alone = on().any(|seen| seen.ends().all(|end| end == *node));
+        let weight = |(node, paths): &(&&str, &BTreeMap<&str, usize>)| {
             // Where the evidence is even, the newcomer is suspected before the control plane.
-            (alone, on().count(), round.workers.iter().any(|worker| worker == node))
+            (
+                paths.contains_key(*node),
+                paths.values().sum::<usize>(),
+                workers.contains(*node),
+                last.get(*node).copied(),
+            )
         };
-        let Some(culprit) = open.iter().flat_map(|seen| seen.ends()).max_by_key(weight) else { return culprits };
-        open.retain(|seen| seen.ends().all(|end| end != culprit));
-        culprits.push(culprit);
+        let suspects = open.iter().filter(|(_, paths)| !paths.is_empty());
+        let Some((&culprit, _)) = suspects.max_by_key(weight) else { return ranks };
+        for other in open.remove(culprit).unwrap_or_default().into_keys() {
+            open.get_mut(other).and_then(|paths| paths.remove(culprit));
+        }
+        ranks.insert(culprit, ranks.len());
     }
 }
 
-/// Whether several nodes made this same lookup, and it failed on them all.
-fn fails_everywhere(round: Round, seen: &Observation) -> bool {
+type Lookup<'a> = (Path, Option<Protocol>, &'a str);
+
+/// What makes lookups from different nodes the same one.
+fn lookup(seen: &Observation) -> Lookup<'_> {
     // Each node looks up a short name of its own.
-    let same = |other: &&Observation| {
-        (other.path, other.protocol) == (seen.path, seen.protocol)
-            && (other.target == seen.target || seen.path == Path::DnsSearchPath)
-    };
-    let lookups = round.findings.iter().filter(|finding| finding.probe == Probe::Dns);
-    let tries: Vec<&Observation> = lookups.filter_map(|finding| finding.observations.iter().find(same)).collect();
-    tries.len() > 1 && tries.iter().all(|other| other.error.is_some())
+    (seen.path, seen.protocol, if seen.path == Path::DnsSearchPath { "" } else { &seen.target })
+}
+
+/// The lookups that several nodes made, and that failed on them all.
+fn failing_everywhere<'a>(round: &Known<'a>) -> HashSet<Lookup<'a>> {
+    let mut tries: HashMap<Lookup, (HashSet<&str>, bool)> = HashMap::new();
+    for finding in round.round.findings.iter().filter(|finding| finding.probe == Probe::Dns) {
+        for seen in &finding.observations {
+            let (nodes, worked) = tries.entry(lookup(seen)).or_default();
+            nodes.insert(&finding.node);
+            *worked |= seen.worked();
+        }
+    }
+    tries.into_iter().filter(|(_, (nodes, worked))| nodes.len() > 1 && !worked).map(|(lookup, _)| lookup).collect()
 }

@@ -4,10 +4,12 @@ mod advice;
 mod rules;
 mod unknown;
 
+use std::collections::HashMap;
+
 use nodeproof_model::{Cause, CauseCode, Finding, NodeFacts, Observation, Path, Probe};
 
 use crate::{
-    Round,
+    Known,
     blame::{Blame, Failure},
 };
 
@@ -15,7 +17,7 @@ const FAILURES_PER_NODE: usize = 3;
 
 /// One fault, and all that is known about the place where it lies.
 struct Case<'a> {
-    round: Round<'a>,
+    round: &'a Known<'a>,
     layer: Probe,
     /// `None` for a fault of the whole cluster.
     node: Option<&'a str>,
@@ -29,15 +31,12 @@ struct Case<'a> {
 type Diagnosis = (CauseCode, Vec<String>);
 
 impl<'a> Case<'a> {
-    fn open(round: Round<'a>, blame: Blame<'a>, failures: &[Failure<'a>]) -> Case<'a> {
-        let roots = failures.iter().filter(|failure| failure.blame == blame && failure.is_root());
+    fn open(round: &'a Known<'a>, blame: Blame<'a>, faults: &HashMap<Blame, Vec<&'a Failure<'a>>>) -> Case<'a> {
+        let roots = faults.get(&blame).into_iter().flatten();
         // A path whose other end is at fault too may have failed for that end's reason.
         let is_shared = |seen: &Observation| {
-            let mut others = failures
-                .iter()
-                .map(|failure| failure.blame)
-                .filter(|other| other.layer == blame.layer && *other != blame);
-            others.any(|other| seen.ends().any(|end| other.node == Some(end)))
+            let mut others = seen.ends().map(|end| Blame { node: Some(end), ..blame });
+            others.any(|other| other != blame && faults.contains_key(&other))
         };
         let (shared, own): (Vec<_>, Vec<_>) =
             roots.clone().map(|failure| failure.seen).partition(|seen| is_shared(seen));
@@ -65,15 +64,15 @@ impl<'a> Case<'a> {
 }
 
 /// One cause for each kind of fault, with all the nodes that have it.
-pub(crate) fn name(round: Round, failures: &[Failure]) -> Vec<Cause> {
-    let mut blames: Vec<Blame> = Vec::new();
+pub(crate) fn name<'a>(round: &'a Known<'a>, failures: &'a [Failure<'a>]) -> Vec<Cause> {
+    let (mut blames, mut faults) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+    for failure in failures.iter().filter(|failure| failure.is_root()) {
+        blames.extend((!faults.contains_key(&failure.blame)).then_some(failure.blame));
+        faults.entry(failure.blame).or_default().push(failure);
+    }
     let mut causes: Vec<Cause> = Vec::new();
-    for blame in failures.iter().filter(|failure| failure.is_root()).map(|failure| failure.blame) {
-        if blames.contains(&blame) {
-            continue;
-        }
-        blames.push(blame);
-        let cause = diagnose(&Case::open(round, blame, failures));
+    for blame in blames {
+        let cause = diagnose(&Case::open(round, blame, &faults));
         match causes.iter_mut().find(|known| known.summary == cause.summary) {
             Some(known) => {
                 known.nodes.extend(cause.nodes);

@@ -4,7 +4,8 @@ use nodeproof_model::{Finding, Observation, Outcome, Probe, Ruling, Status};
 
 use crate::blame::Failure;
 
-pub(crate) fn rule(finding: &Finding, failures: &[Failure]) -> Ruling {
+/// `failures` are the finding's own.
+pub(crate) fn rule(finding: &Finding, failures: &[&Failure]) -> Ruling {
     let (status, reason, blocked_by) = match &finding.outcome {
         Outcome::Observed if !finding.observations.is_empty() => observed(finding, failures),
         Outcome::Skipped { reason } => (Status::Skipped, Some(reason.clone()), None),
@@ -15,8 +16,8 @@ pub(crate) fn rule(finding: &Finding, failures: &[Failure]) -> Ruling {
     Ruling { probe: finding.probe, node: finding.node.clone(), status, reason, blocked_by }
 }
 
-fn observed(finding: &Finding, failures: &[Failure]) -> (Status, Option<String>, Option<Probe>) {
-    let own = failures.iter().filter(|failure| std::ptr::eq(failure.finding, finding));
+fn observed(finding: &Finding, failures: &[&Failure]) -> (Status, Option<String>, Option<Probe>) {
+    let own = failures.iter().copied();
     let (here, elsewhere): (Vec<&Failure>, Vec<&Failure>) =
         own.partition(|failure| failure.blame.node.is_none_or(|node| node == finding.node));
     if let Some(root) = here.iter().find(|failure| failure.is_root()) {
@@ -24,7 +25,9 @@ fn observed(finding: &Finding, failures: &[Failure]) -> (Status, Option<String>,
     }
     // Another node's fault does not count against this one, but it proves nothing for it either.
     let proved_otherwise = |failed: &Observation| {
-        let same_way = |seen: &&Observation| (seen.path, seen.protocol) == (failed.path, failed.protocol);
+        let same_way = |seen: &&Observation| {
+            (seen.path, seen.protocol, seen.family) == (failed.path, failed.protocol, failed.family)
+        };
         finding.observations.iter().filter(same_way).any(|seen| seen.error.is_none())
     };
     let fault = |failure: &Failure| match failure.blame.node {

@@ -207,3 +207,23 @@ fn what_was_not_seen_is_never_a_pass() {
     assert_eq!(missing.judged(), "error a=error");
     assert_eq!(healthy(&[]).judged(), "error");
 }
+
+#[test]
+fn among_a_thousand_nodes_in_a_ring_only_the_broken_ones_are_blamed() {
+    let workers: Vec<String> = (0..1000).map(|number| format!("w{number}")).collect();
+    let finding = |place: usize| {
+        let worker = workers[place].as_str();
+        let partners = [1, 2, 998, 999].map(|step| workers[(place + step) % 1000].as_str()).into_iter().chain(["cp"]);
+        let both_ways =
+            |other| [seen(Path::CrossNode, worker, Some(other)), seen(Path::CrossNode, other, Some(worker))];
+        Finding::observed(Probe::PodNetwork, worker, partners.flat_map(both_ways).collect())
+    };
+    let ring = Cluster { workers: workers.clone(), nodes: Vec::new(), findings: (0..1000).map(finding).collect() };
+    let broken = |end: &str| end.ends_with("17") || end.ends_with("18");
+    let Cluster { findings, .. } = ring.breaking(ErrorKind::ConnectTimeout, |seen| seen.ends().any(broken));
+    let round =
+        Round { cluster: "c", workers: &workers, probes: &[Probe::PodNetwork], nodes: &[], findings: &findings };
+    for worker in judge(round).workers {
+        assert_eq!(worker.verdict, if broken(&worker.name) { Verdict::Fail } else { Verdict::Pass }, "{}", worker.name);
+    }
+}

@@ -1,4 +1,4 @@
-//! Image archives in the form of `docker save`, which Docker and containerd both load.
+//! Image archives that are both an OCI layout and what `docker save` writes, so that every tool reads them.
 
 use std::{
     fs::File,
@@ -65,37 +65,60 @@ pub struct Writer<W: Write> {
     tar: tar::Builder<W>,
     architecture: String,
     manifest: Vec<Value>,
+    index: Vec<Value>,
 }
 
 impl<W: Write> Writer<W> {
     /// `architecture` is as Go names it, such as `amd64`.
     pub fn new(output: W, architecture: &str) -> Self {
-        Writer { tar: tar::Builder::new(output), architecture: architecture.to_owned(), manifest: Vec::new() }
+        let (tar, architecture) = (tar::Builder::new(output), architecture.to_owned());
+        Writer { tar, architecture, manifest: Vec::new(), index: Vec::new() }
     }
 
     /// `config` is the `config` object of an OCI image: `Entrypoint`, `Env` and so on.
     pub fn image(&mut self, tag: &str, config: Value, layer: Layer) -> Result<()> {
-        let (mut layer, mut hasher) = (layer.finish()?, Sha256::new());
-        let size = io::copy(&mut layer, &mut hasher)?;
-        let digest = hex::encode(hasher.finalize());
-        layer.rewind()?;
-        let layer_name = format!("{digest}.tar");
-        append(&mut self.tar, &layer_name, 0o644, size, layer)?;
-
-        let rootfs = json!({ "type": "layers", "diff_ids": [format!("sha256:{digest}")] });
+        let layer = self.blob("layer.v1.tar", layer.finish()?)?;
+        let rootfs = json!({ "type": "layers", "diff_ids": [layer["digest"]] });
         let image = json!({ "architecture": self.architecture, "os": "linux", "config": config, "rootfs": rootfs });
-        let image = image.to_string();
-        let image_name = format!("{}.json", crate::sha256(&image));
-        append(&mut self.tar, &image_name, 0o644, image.len() as u64, image.as_bytes())?;
-        self.manifest.push(json!({ "Config": image_name, "RepoTags": [tag], "Layers": [layer_name] }));
+        let config = self.blob("config.v1+json", io::Cursor::new(image.to_string()))?;
+        let path = |blob: &Value| format!("blobs/{}", blob["digest"].as_str().unwrap_or_default().replace(':', "/"));
+        self.manifest.push(json!({ "Config": path(&config), "RepoTags": [tag], "Layers": [path(&layer)] }));
+
+        let kind = "manifest.v1+json";
+        let manifest =
+            json!({ "schemaVersion": 2, "mediaType": media_type(kind), "config": config, "layers": [layer] });
+        let mut entry = self.blob(kind, io::Cursor::new(manifest.to_string()))?;
+        entry["platform"] = json!({ "os": "linux", "architecture": self.architecture });
+        let short = tag.rsplit(':').next();
+        entry["annotations"] = json!({ "io.containerd.image.name": tag, "org.opencontainers.image.ref.name": short });
+        self.index.push(entry);
         Ok(())
     }
 
+    /// Adds a file under its digest, and gives its descriptor.
+    fn blob(&mut self, kind: &str, mut content: impl Read + Seek) -> Result<Value> {
+        let mut hasher = Sha256::new();
+        let size = io::copy(&mut content, &mut hasher)?;
+        let digest = hex::encode(hasher.finalize());
+        content.rewind()?;
+        append(&mut self.tar, &format!("blobs/sha256/{digest}"), 0o644, size, content)?;
+        Ok(json!({ "mediaType": media_type(kind), "digest": format!("sha256:{digest}"), "size": size }))
+    }
+
     pub fn finish(mut self) -> Result<W> {
-        let manifest = serde_json::to_vec(&self.manifest)?;
-        append(&mut self.tar, "manifest.json", 0o644, manifest.len() as u64, manifest.as_slice())?;
+        let index = json!({ "schemaVersion": 2, "mediaType": media_type("index.v1+json"), "manifests": self.index });
+        let layout = json!({ "imageLayoutVersion": "1.0.0" });
+        for (name, content) in [("oci-layout", layout), ("index.json", index), ("manifest.json", json!(self.manifest))]
+        {
+            let content = content.to_string();
+            append(&mut self.tar, name, 0o644, content.len() as u64, content.as_bytes())?;
+        }
         Ok(self.tar.into_inner()?)
     }
+}
+
+fn media_type(kind: &str) -> String {
+    format!("application/vnd.oci.image.{kind}")
 }
 
 fn header(kind: tar::EntryType, mode: u32, size: u64) -> tar::Header {
@@ -121,20 +144,30 @@ pub struct Listed {
     pub id: Option<String>,
 }
 
+impl Listed {
+    /// Its name and its id.
+    pub fn line(&self) -> String {
+        format!("{} {}", self.reference, self.id.as_deref().unwrap_or_default())
+    }
+}
+
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
 /// Opens an archive as a plain tar stream, whether or not it is compressed with gzip.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
-    Ok(if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+    Ok(if file.fill_buf()?.starts_with(&GZIP) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
 }
 
-/// The named images in a Docker or OCI archive. Reads all of it, so a cut file is noticed.
-pub fn list(path: &Path) -> Result<Vec<Listed>> {
-    const EXPECTED: &str = "it is not a whole tar file from `docker save`, plain or compressed with gzip";
+const EXPECTED: &str = "it is not a whole tar file from `docker save`, plain or compressed with gzip";
+
+/// An archive's `manifest.json` and `index.json`, or null. No entry may reach beyond `length`.
+fn catalogues<R: Read>(entries: tar::Entries<R>, length: u64) -> Result<(Value, Value)> {
     let (mut docker, mut oci) = (Value::Null, Value::Null);
-    let mut archive = tar::Archive::new(open(path)?);
-    for entry in archive.entries()? {
+    for entry in entries {
         // tar's own message would quote the file's bytes.
         let entry = entry.ok().context(EXPECTED)?;
+        ensure!(entry.raw_file_position().saturating_add(entry.size()) <= length, EXPECTED);
         let slot = match entry.path()?.to_string_lossy().trim_start_matches("./") {
             "manifest.json" => &mut docker,
             "index.json" => &mut oci,
@@ -142,6 +175,18 @@ pub fn list(path: &Path) -> Result<Vec<Listed>> {
         };
         *slot = serde_json::from_reader(BufReader::new(entry.take(1 << 20))).context(EXPECTED)?;
     }
+    Ok((docker, oci))
+}
+
+/// The named images in a Docker or OCI archive. A cut file is noticed.
+pub fn list(path: &Path) -> Result<Vec<Listed>> {
+    let mut file = BufReader::new(File::open(path)?);
+    let found = file.get_ref().metadata()?;
+    let (docker, oci) = if file.fill_buf()?.starts_with(&GZIP) {
+        catalogues(tar::Archive::new(MultiGzDecoder::new(file)).entries()?, u64::MAX)?
+    } else {
+        catalogues(tar::Archive::new(file).entries_with_seek()?, found.len())?
+    };
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     let mut images = Vec::new();
     for image in items(&docker) {
@@ -203,6 +248,26 @@ mod tests {
         assert!(images[0].id.is_some());
         assert_eq!(listed(&gzip.finish().unwrap()).unwrap(), images);
         assert_eq!(archive(&std::env::temp_dir()), plain, "equal content must give equal bytes");
+    }
+
+    #[test]
+    fn it_is_an_oci_layout_in_which_every_descriptor_leads_to_its_blob() {
+        let root = tempfile::tempdir().unwrap();
+        tar::Archive::new(archive(root.path()).as_slice()).unpack(root.path()).unwrap();
+        let read = |name: &str| std::fs::read(root.path().join(name)).unwrap();
+        let follow = |descriptor: &Value| {
+            let digest = descriptor["digest"].as_str().unwrap();
+            let blob = read(&format!("blobs/{}", digest.replace(':', "/")));
+            assert_eq!(
+                (format!("sha256:{}", crate::sha256(&blob)).as_str(), json!(blob.len())),
+                (digest, descriptor["size"].clone())
+            );
+            serde_json::from_slice(&blob).unwrap_or(Value::Null)
+        };
+        assert_eq!(read("oci-layout"), br#"{"imageLayoutVersion":"1.0.0"}"#);
+        let manifest = follow(&serde_json::from_slice::<Value>(&read("index.json")).unwrap()["manifests"][0]);
+        follow(&manifest["layers"][0]);
+        assert_eq!(follow(&manifest["config"])["rootfs"]["diff_ids"][0], manifest["layers"][0]["digest"]);
     }
 
     #[test]

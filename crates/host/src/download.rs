@@ -47,14 +47,29 @@ mod tests {
 
     /// Answers one request with `body`.
     fn serve_once(body: &'static str) -> String {
+        serve_part(body, body.len())
+    }
+
+    /// Promises `length` bytes, whatever it sends.
+    fn serve_part(body: &'static str, length: usize) -> String {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/file", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             let (mut stream, _) = listener.accept().unwrap();
             assert_ne!(stream.read(&mut [0; 4096]).unwrap(), 0);
-            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{body}").unwrap();
         });
         url
+    }
+
+    #[tokio::test]
+    async fn a_download_that_is_cut_halfway_leaves_nothing_and_is_made_again() {
+        let root = tempfile::tempdir().unwrap();
+        let (home, checksum) = (Home::at(root.path()), sha256("right"));
+        let error = pinned(&home, &serve_part("ri", 5), &checksum).await.unwrap_err();
+        assert!(error.to_string().starts_with("downloading http://"), "{error:#}");
+        assert_eq!(std::fs::read_dir(home.cache("downloads").unwrap()).unwrap().count(), 0);
+        assert!(has_checksum(&pinned(&home, &serve_once("right"), &checksum).await.unwrap(), &checksum));
     }
 
     #[tokio::test]

@@ -4,6 +4,7 @@
 pub mod archive;
 pub mod conda;
 pub mod download;
+pub mod freezer;
 mod home;
 mod lock;
 pub mod process;
@@ -34,7 +35,7 @@ where
     let start = Instant::now();
     loop {
         match within(limit.saturating_sub(start.elapsed()).max(10 * PACE), what, attempt()).await {
-            Err(_) if start.elapsed() < limit => tokio::time::sleep(PACE).await,
+            Err(_) if start.elapsed() < limit => tokio::time::sleep((start.elapsed() / 4).clamp(PACE / 5, PACE)).await,
             outcome => return outcome.with_context(|| format!("gave up {what} after {limit:?}")),
         }
     }

@@ -29,8 +29,15 @@ impl Drop for Group {
 ///
 /// The terminal's Ctrl-C then reaches nodeproof alone, which decides what ends and in which order.
 pub fn spawn(command: &mut Command) -> Result<(Child, Group)> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    spawn_with(command, Stdio::null())
+}
+
+/// Like [`spawn`], with this standard input.
+pub fn spawn_with(command: &mut Command, input: Stdio) -> Result<(Child, Group)> {
+    command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let child = command.spawn().with_context(|| format!("cannot start {}", name(command)))?;
+    // The command would keep our copy of the input open.
+    command.stdin(Stdio::null());
     let group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     Ok((child, group))
 }

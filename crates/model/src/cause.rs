@@ -84,4 +84,10 @@ impl CauseCode {
     pub fn needs_calico(self) -> bool {
         matches!(self, CauseCode::CniAgentStalled | CauseCode::CniWrongAddress | CauseCode::PolicyNotEnforced)
     }
+
+    /// Whether causing it takes knowing how the pod network is built.
+    pub fn needs_known_cni(self) -> bool {
+        self.needs_calico()
+            || matches!(self, CauseCode::PodNetworkBlocked | CauseCode::PodRangeExhausted | CauseCode::CniBroken)
+    }
 }

@@ -19,6 +19,12 @@ pub struct Environment {
     pub kubernetes: Option<String>,
     pub cni: Option<Cni>,
     pub cni_version: Option<String>,
+    /// The DaemonSet of a CNI that is `other`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cni_agent: Option<String>,
+    /// The API server's address, for a cluster that someone else made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
     pub cni_manifest_sha256: Option<String>,
     pub node_ranges: Vec<ipnet::Ipv4Net>,
     pub images: Vec<Image>,
@@ -32,12 +38,19 @@ pub struct Environment {
     pub job_url: Option<String>,
 }
 
-/// Whether runs on this branch are what others are measured against.
+/// The branches whose runs others are measured against.
+pub const MAIN_BRANCHES: [&str; 2] = ["main", "master"];
+
 pub fn is_main_branch(branch: &str) -> bool {
-    matches!(branch, "main" | "master")
+    MAIN_BRANCHES.contains(&branch)
 }
 
 impl Environment {
+    /// The pod network's name, for people.
+    pub fn network(&self) -> Option<String> {
+        self.cni_agent.clone().or_else(|| self.cni.map(|cni| cni.to_string()))
+    }
+
     /// The known facts as labelled lines, for people.
     pub fn lines(&self) -> Vec<(&'static str, String)> {
         let with_version = |name: String, version: &Option<String>| match version {
@@ -46,7 +59,8 @@ impl Environment {
         };
         let facts = [
             ("Kubernetes", self.kubernetes.clone()),
-            ("Network", self.cni.map(|cni| with_version(cni.to_string(), &self.cni_version))),
+            ("Server", self.server.clone()),
+            ("Network", self.network().map(|name| with_version(name, &self.cni_version))),
             ("Engine", self.engine.map(|engine| with_version(format!("{engine} Docker"), &self.engine_version))),
             ("kind", self.kind.clone()),
             ("Kernel", self.kernel.clone()),
@@ -75,6 +89,8 @@ pub enum EngineKind {
 pub enum Cni {
     Calico,
     Routed,
+    /// One that `--cni-manifest` installed, or that someone else's cluster has.
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ pub mod text;
 mod version;
 
 pub use cause::{Cause, CauseCode};
-pub use environment::{Cni, EngineKind, Environment, Fallback, Image, Part, is_main_branch};
+pub use environment::{Cni, EngineKind, Environment, Fallback, Image, MAIN_BRANCHES, Part, is_main_branch};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
 pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted, Stage};
 pub use observation::{

@@ -13,6 +13,9 @@ use crate::{CauseCode, Change, PreflightCheck, Probe, Version, text};
 pub struct Plan {
     pub scenario: String,
     pub cluster: String,
+    /// Whether someone else made the cluster. Then the plan holds what was found and asked, and its ranges mean nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub foreign: bool,
     /// The control plane's version.
     pub kubernetes: Version,
     pub cni: CniChoice,
@@ -52,6 +55,34 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The plan of a run on a cluster that someone else made, before its nodes are added.
+    pub fn of_foreign(scenario: &str, cluster: &str, kubernetes: Version) -> Plan {
+        Plan {
+            scenario: scenario.to_owned(),
+            cluster: cluster.to_owned(),
+            foreign: true,
+            kubernetes,
+            cni: CniChoice::Auto,
+            engine: EngineChoice::Auto,
+            node_image: ImageChoice::Auto,
+            topology: Topology::Flat,
+            node_ranges: Vec::new(),
+            pod_range: Ipv4Net::default(),
+            service_range: Ipv4Net::default(),
+            configs: Vec::new(),
+            patches_containerd: false,
+            pools: Vec::new(),
+            workers: Vec::new(),
+            preflight: Vec::new(),
+            skip_preflight: Vec::new(),
+            probes: Vec::new(),
+            deadlines_ms: BTreeMap::new(),
+            steps: Vec::new(),
+            faults: Vec::new(),
+            expected_causes: None,
+        }
+    }
+
     pub fn control_plane(&self) -> String {
         format!("{}-control-plane", self.cluster)
     }
@@ -113,7 +144,9 @@ impl Plan {
         });
         let steps =
             self.steps.iter().zip(1..).map(|(step, number)| (format!("Step {number}"), general(step.to_string())));
-        let fixed = fixed.into_iter().map(|(label, value)| (label.to_owned(), value));
+        let is_ours = |label: &str| ["Network", "Engine", "Node image", "Topology"].contains(&label);
+        let fixed = fixed.into_iter().filter(|(label, _)| !(self.foreign && is_ours(label)));
+        let fixed = fixed.map(|(label, value)| (label.to_owned(), value));
         fixed.chain(pools).chain(steps).filter(|(_, value)| !value.is_empty()).collect()
     }
 
@@ -215,6 +248,8 @@ pub enum CniChoice {
     Auto,
     Calico,
     Routed,
+    /// What `--cni-manifest` names.
+    Manifest,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantArray)]

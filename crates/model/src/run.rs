@@ -53,9 +53,9 @@ impl Run {
 
     /// The results that no later one has replaced.
     pub fn latest_results(&self) -> impl Iterator<Item = &ProbeResult> {
-        let is_latest =
-            |one: &&ProbeResult| self.result(&one.node, one.probe).is_some_and(|last| std::ptr::eq(last, *one));
-        self.results.iter().filter(is_latest)
+        let mut seen = BTreeSet::new();
+        let latest: Vec<_> = self.results.iter().rev().filter(|one| seen.insert((&one.node, one.probe))).collect();
+        latest.into_iter().rev()
     }
 
     /// What preflight said of each pool.
@@ -80,13 +80,11 @@ impl Run {
 
     /// The rows of the matrix: the workers, then any other node that has a result.
     pub fn rows(&self) -> Vec<&str> {
-        let mut rows: Vec<&str> = self.workers.iter().map(|worker| worker.name.as_str()).collect();
-        for result in &self.results {
-            if !rows.contains(&result.node.as_str()) {
-                rows.push(&result.node);
-            }
-        }
-        rows
+        let (workers, mut seen) = (self.workers.iter().map(|worker| worker.name.as_str()), BTreeSet::new());
+        workers
+            .chain(self.results.iter().map(|result| result.node.as_str()))
+            .filter(|node| seen.insert(*node))
+            .collect()
     }
 
     pub fn worker(&self, name: &str) -> Option<&Worker> {
@@ -100,8 +98,15 @@ impl Run {
         match (worker.released, withheld) {
             (true, _) => "released",
             (_, true) => "not created",
+            _ if self.plan.foreign => "unchanged",
             _ => "quarantined",
         }
+    }
+
+    /// The part that a node which is no worker of this run has in it.
+    pub fn part_of(&self, node: &str) -> &'static str {
+        let mut results = self.results.iter().filter(|result| result.node == node);
+        if results.all(|result| result.status == Status::Skipped) { "left out" } else { "witness" }
     }
 
     /// A node's name without its cluster's, as flags take it.

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 
 use nodeproof_host::Home;
-use nodeproof_model::Run;
+use nodeproof_model::{Run, text::printable};
 use nodeproof_plan::{Scenario, preflight};
 use nodeproof_runner::{
     Context, Error,
     clusters::{self, Opened},
+    leftovers,
 };
 use nodeproof_store::Store;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AGENT,
+    AGENT, agent_image,
+    check::{self, Request},
     flags::{Cli, Command},
-    github, history,
-    output::{Exit, Format},
+    github, history, manual,
+    output::{Exit, Format, note},
     progress::Progress,
     push,
     report::{self, lists, terminal},
@@ -25,12 +27,15 @@ use crate::{
 };
 
 pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
-    let (format, store) = (cli.output, Store::new(cli.store));
+    let (format, store, timeout) = (cli.output, Store::new(cli.store), cli.command.timeout());
     let context = || {
         let progress = Progress::new(cancel.clone());
         let listener = Arc::new(move |event: &_, run: &_| progress.show(event, run));
-        let (store, cancel) = (store.clone(), cancel.clone());
-        anyhow::Ok(Context { home: Home::locate()?, store, agent: AGENT, cancel, listener, reports: report::files })
+        let (store, cancel) = (store.clone(), cancel.child_token());
+        let (home, given_up) = (Home::locate()?, Arc::default());
+        let context = Context { home, store, agent: AGENT, cancel, given_up, listener, reports: report::files };
+        timeout.inspect(|limit| context.limit_to(*limit));
+        anyhow::Ok(context)
     };
     let conclude = |run: Run| {
         format.print(&run, |run| terminal::run(run) + &terminal::next_steps(run, store.root()))?;
@@ -43,7 +48,16 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
             let request = requests::e2e(flags, format)?;
             conclude(nodeproof_runner::e2e(&context()?, request).await?)
         }
-        Command::Check(flags) => on_kept(requests::check(flags)).await,
+        Command::Check(flags) => match check::request(flags).await? {
+            Request::Kept(request) => on_kept(request).await,
+            Request::Foreign(request) => {
+                note(&printable(&format!("Checking {} at {}", request.target.name(), request.target.server())));
+                nodeproof_runner::check_foreign(&context()?, *request).await?.map_or(Ok(Exit::INTERRUPTED), conclude)
+            }
+        },
+        Command::AgentImage(flags) => agent_image::run(flags, format),
+        Command::Completions { shell } => print_text(format, manual::completions(shell)),
+        Command::Man => print_text(format, manual::page()?),
         Command::Join(flags) => on_kept(requests::join(flags)).await,
         Command::Restart(flags) => on_kept(requests::restart(flags)).await,
         Command::Upgrade(flags) => on_kept(requests::upgrade(flags)).await,
@@ -88,7 +102,10 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
             format.print(&json!({ "clusters": listed }), |_| lists::clusters(&listed))?;
             Ok(Exit::SUCCESS)
         }
-        Command::Down { cluster, .. } => down(cluster, format).await,
+        Command::Down { cluster, .. } => {
+            store.recover(|run| report::files(run).unwrap_or_default());
+            down(cluster, format).await
+        }
         Command::Doctor(shape) => {
             let (scenario, flags) = requests::shape(&shape)?;
             let checks = nodeproof_runner::doctor(&Home::locate()?, AGENT, &scenario, &flags).await?;
@@ -106,6 +123,10 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
     }
 }
 
+fn print_text(format: Format, text: String) -> Result<Exit, Error> {
+    Ok(format.print(&json!({ "text": text }), |_| text.clone()).map(|()| Exit::SUCCESS)?)
+}
+
 async fn inside(cluster: &str, work: impl AsyncFnOnce(&Home, &Opened) -> Result<u8, Error>) -> Result<Exit, Error> {
     let home = Home::locate()?;
     let opened = Opened::named(&home, cluster).await?;
@@ -117,7 +138,7 @@ async fn inside(cluster: &str, work: impl AsyncFnOnce(&Home, &Opened) -> Result<
 /// With no name, removes every cluster. One that resists does not keep the others.
 async fn down(name: Option<String>, format: Format) -> Result<Exit, Error> {
     let home = Home::locate()?;
-    let (mut removed, mut left, mut exit) = (Vec::new(), Vec::new(), Exit::SUCCESS);
+    let (mut removed, mut cleared, mut left, mut exit) = (Vec::new(), Vec::new(), Vec::new(), Exit::SUCCESS);
     if let Some(name) = name {
         clusters::down(&home, &name).await?;
         removed.push(name);
@@ -132,8 +153,19 @@ async fn down(name: Option<String>, format: Format) -> Result<Exit, Error> {
                 removed.push(cluster.name);
             }
         }
+        for (what, outcome) in leftovers::the_rest(&home).await? {
+            match outcome {
+                Ok(()) => cleared.push(what),
+                Err(error) => {
+                    left.push((what, nodeproof_runner::explained(&error)));
+                    exit = Exit::HARNESS;
+                }
+            }
+        }
     }
     let reasons: Vec<_> = left.iter().map(|(name, reason)| json!({ "name": name, "reason": reason })).collect();
-    format.print(&json!({ "removed": removed, "left": reasons }), |_| lists::down(&removed, &left))?;
+    format.print(&json!({ "removed": removed, "cleared": cleared, "left": reasons }), |_| {
+        lists::down(&removed, &cleared, &left)
+    })?;
     Ok(exit)
 }

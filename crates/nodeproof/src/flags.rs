@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
-use nodeproof_model::{CniChoice, Deadline, EngineChoice, ImageChoice, PreflightCheck, Probe, Version};
+use nodeproof_model::{CniChoice, Deadline, EngineChoice, ImageChoice, PreflightCheck, Version};
 use nodeproof_plan::{Skip, Spelled};
 
 use crate::output::Format;
@@ -35,8 +35,10 @@ pub struct Cli {
 pub enum Command {
     /// Make a cluster, join workers, prove each, store the run and clean up
     E2e(E2e),
-    /// Prove the workers of a kept cluster again
-    Check(Check),
+    /// Prove the nodes of any cluster, or of a kept one
+    Check(crate::check::Flags),
+    /// Write the probe pods' image as an OCI archive, for your registry
+    AgentImage(crate::agent_image::Flags),
     /// Print the resolved plan and where each value came from; create and reserve nothing
     Plan(Planning),
     /// Print the JSON Schema of scenario files
@@ -89,7 +91,7 @@ pub enum Command {
     Down {
         #[arg(long, value_name = "NAME", group = "which")]
         cluster: Option<String>,
-        /// Every cluster that no run is using
+        /// Every cluster that no run is using, and whatever killed runs have left
         #[arg(long, group = "which")]
         all: bool,
     },
@@ -101,6 +103,22 @@ pub enum Command {
     History(crate::history::Command),
     /// Send a run to a server
     Push(crate::push::Flags),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+impl Command {
+    pub fn timeout(&self) -> Option<Duration> {
+        match self {
+            Command::E2e(E2e { probing, .. }) | Command::Check(crate::check::Flags { probing, .. }) => probing.timeout,
+            Command::Join(Join { kept, .. })
+            | Command::Restart(Restart { kept, .. })
+            | Command::Upgrade(Upgrade { kept, .. }) => kept.probing.timeout,
+            _ => None,
+        }
+    }
 }
 
 /// The cluster to make.
@@ -137,7 +155,7 @@ pub struct Planning {
 
 #[derive(Args)]
 pub struct Preflight {
-    /// Make this check too before a worker is created: ControlPlaneVersionSkew
+    /// Make this check too before a worker joins: ControlPlaneVersionSkew
     #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = PreflightCheck::read)]
     pub preflight: Vec<PreflightCheck>,
     /// Skip these preflight checks, or All
@@ -177,6 +195,9 @@ pub struct Parts {
     /// Calico's VXLAN manifest, in place of the download
     #[arg(long, env = "NODEPROOF_CALICO_MANIFEST", value_name = "FILE")]
     pub calico_manifest: Option<PathBuf>,
+    /// Install another CNI, from its own manifest
+    #[arg(long, value_name = "FILE", conflicts_with = "cni")]
+    pub cni_manifest: Option<PathBuf>,
     /// Images from `docker save` to load into every node, such as Calico's
     #[arg(long = "image-archive", env = "NODEPROOF_IMAGE_ARCHIVE", value_name = "FILE")]
     pub image_archives: Vec<PathBuf>,
@@ -244,25 +265,13 @@ pub struct Upgrade {
 }
 
 #[derive(Args)]
-pub struct Check {
-    #[command(flatten)]
-    pub kept: Kept,
-    /// Prove only this worker
-    #[arg(long = "node", value_name = "NODE", value_delimiter = ',')]
-    pub nodes: Vec<String>,
-    /// Run only this probe and those that it needs, and release no worker
-    #[arg(long, value_name = "PROBE", value_delimiter = ',', value_parser = Probe::read)]
-    pub only: Vec<Probe>,
-    /// Break the cluster on purpose for this run, and mend it afterwards
-    #[arg(long = "fault", value_name = "CODE[@NODE]")]
-    pub faults: Vec<String>,
-}
-
-#[derive(Args)]
 pub struct Probing {
     /// Have pods look up this name outside the cluster too
     #[arg(long, value_name = "NAME", value_parser = dns_name)]
     pub resolve: Vec<String>,
+    /// Give the whole run up after so long, as 10m; it then cleans up and exits 3
+    #[arg(long, value_name = "TIME", value_parser = Duration::read)]
+    pub timeout: Option<Duration>,
 }
 
 fn dns_name(text: &str) -> Result<String, &'static str> {

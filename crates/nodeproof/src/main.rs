@@ -1,9 +1,12 @@
 //! The `nodeproof` program: flags in; reports and an exit code out.
 
+mod agent_image;
+mod check;
 mod commands;
 mod flags;
 mod github;
 mod history;
+mod manual;
 mod output;
 mod progress;
 mod push;
@@ -23,10 +26,7 @@ use crate::{
     output::{Exit, Format},
 };
 
-const AGENT: Agent = Agent {
-    program: include_bytes!(concat!(env!("OUT_DIR"), "/agent")),
-    architecture: if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-};
+const AGENT: Agent = include!(concat!(env!("OUT_DIR"), "/agent.rs"));
 const WEB_APP: nodeproof_server::Assets = include!(concat!(env!("OUT_DIR"), "/web.rs"));
 
 fn main() -> ExitCode {

@@ -17,6 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::output::note;
 
+/// More workers than this would not fit a terminal.
+const MOST_BARS: usize = 30;
+
 pub struct Progress {
     /// `None` where lines cannot be redrawn.
     live: Option<MultiProgress>,
@@ -70,7 +73,9 @@ impl Progress {
                 find(step).inspect(|step| say(self.ended(run, step)));
             }
             EventKind::Found { finding, .. } => match &self.live {
-                Some(live) if run.worker(&finding.node).is_some() => bars.advance(live, run, finding),
+                Some(live) if run.workers.len() <= MOST_BARS && run.worker(&finding.node).is_some() => {
+                    bars.advance(live, run, finding)
+                }
                 Some(_) => {}
                 None => say(format!("{:6} {}: {}", outcome(finding).1, run.short_name(&finding.node), finding.probe)),
             },

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use nodeproof_model::Join;
+use nodeproof_model::{CniChoice, Join};
 use nodeproof_plan::{Flags, Invalid, MAX_FILE_BYTES, Scenario};
 use nodeproof_runner::{E2e, Keep, Kept, UserCommand, Work};
 
@@ -13,7 +13,7 @@ pub fn shape(shape: &flags::Shape) -> Result<(Scenario, Flags), Invalid> {
         cluster: format!("np-{:05x}", fastrand::u32(..1 << 20)),
         workers: shape.workers,
         kubernetes: shape.kubernetes,
-        cni: shape.parts.cni,
+        cni: shape.parts.cni_manifest.as_ref().map(|_| CniChoice::Manifest).or(shape.parts.cni),
         engine: shape.parts.engine,
         node_image: shape.parts.node_image.clone(),
         no_fallback: shape.parts.no_fallback,
@@ -59,6 +59,7 @@ pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
         scenario,
         flags,
         calico_manifest: parts.calico_manifest,
+        cni_manifest: parts.cni_manifest,
         image_archives: parts.image_archives,
         resolve: given.probing.resolve,
         keep: match (given.keep, given.keep_on_failure) {
@@ -72,10 +73,6 @@ pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
 
 fn kept(flags::Kept { cluster, deadlines, probing }: flags::Kept, work: Work) -> Kept {
     Kept { cluster, resolve: probing.resolve, deadlines, work }
-}
-
-pub fn check(given: flags::Check) -> Kept {
-    kept(given.kept, Work::Check { nodes: given.nodes, only: given.only, faults: given.faults })
 }
 
 pub fn join(given: flags::Join) -> Kept {

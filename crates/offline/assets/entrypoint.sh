@@ -30,6 +30,15 @@ if [ ! -f /sys/fs/cgroup/cgroup.controllers ]; then
             mount --bind "$hierarchy/$group" "$hierarchy/$group"
         done
     done
+    # systemd keeps track of its units in the cgroup v2 tree beside these. An engine inside a container gives a node no
+    # place of its own there, which shows as processes from outside. Nodes would then take each other's units for theirs.
+    if mount -t cgroup2 none /mnt 2>/dev/null; then
+        if grep -qx 0 /mnt/cgroup.procs; then
+            set -- "$@" systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1 \
+                SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1
+        fi
+        umount /mnt
+    fi
 fi
 
 # Docker's resolver is on this container's loopback, where pods cannot reach it: CoreDNS would

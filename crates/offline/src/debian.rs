@@ -13,7 +13,7 @@ const SUITE: &str = "trixie";
 const LIMIT: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Debug)]
-pub(crate) struct Recipe {
+pub struct Recipe {
     /// `minbase` installs and configures the packages. `extract` only unpacks them.
     pub variant: &'static str,
     pub packages: &'static str,

@@ -7,7 +7,6 @@ use std::{
     fs::{self, DirBuilder, File},
     os::unix::fs::{DirBuilderExt, symlink},
     path::{Path, PathBuf},
-    process::Stdio,
     time::Duration,
 };
 
@@ -60,6 +59,15 @@ impl Places {
         Lock::wait(&self.directory.join("transition.lock"), 2 * PATIENCE).await
     }
 
+    /// Held by the engine's first process, and so from before its socket is open.
+    fn alive(&self) -> PathBuf {
+        self.directory.join("alive.lock")
+    }
+
+    async fn is_running(&self) -> bool {
+        Lock::is_held(&self.alive()) || self.daemon().await.is_some()
+    }
+
     fn users(&self) -> PathBuf {
         self.directory.join("users.lock")
     }
@@ -93,6 +101,12 @@ impl PrivateEngine {
             Engine::connect(&address, &cli, Some(format!("/proc/{}/ns/net", daemon.as_raw_nonzero()).into())).await
         };
         let answers = retry(PATIENCE, "waiting for the private engine", connect);
+        // One that was killed takes a moment to be wholly gone.
+        let is_settled = || async {
+            ensure!(places.daemon().await.is_some() || !places.is_running().await, "its socket is not open");
+            Ok(())
+        };
+        thawing(retry(PATIENCE, "waiting for the private engine", is_settled)).await?;
         let engine = if places.daemon().await.is_some() {
             answers.await?
         } else {
@@ -108,7 +122,7 @@ impl PrivateEngine {
 
     /// Whether the engine is up, without starting it.
     pub async fn is_running(home: &Home) -> Result<bool> {
-        Ok(Places::of(home)?.daemon().await.is_some())
+        Ok(Places::of(home)?.is_running().await)
     }
 
     /// Stops the engine, unless another process or a cluster still needs it.
@@ -126,12 +140,17 @@ impl PrivateEngine {
         drop(engine);
         kill_process(daemon, Signal::TERM)?;
         let gone = || async {
-            ensure!(test_kill_process(daemon).is_err(), "it is still running");
+            ensure!(test_kill_process(daemon).is_err() && !places.is_running().await, "it is still running");
             Ok(())
         };
-        retry(PATIENCE, "waiting for the private engine to stop", gone).await?;
+        thawing(retry(PATIENCE, "waiting for the private engine to stop", gone)).await?;
         Ok(fs::remove_dir_all(&places.sockets)?)
     }
+}
+
+async fn thawing<T>(wait: impl Future<Output = T>) -> T {
+    // Its `--cgroup-parent`.
+    nodeproof_host::freezer::thawing(async { vec!["nodeproof".to_owned()] }, wait).await
 }
 
 fn start(places: &Places, root: &Path, log: &Path) -> Result<tokio::process::Child> {
@@ -145,7 +164,7 @@ fn start(places: &Places, root: &Path, log: &Path) -> Result<tokio::process::Chi
     command.args(["unshare", "--mount", "--net", "--pid", "--ipc", "--uts", "--kill-child"]);
     command.args(["sh", "-c", include_str!("../assets/start-engine.sh"), "sh"]).args([root, &data, &places.sockets]);
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).current_dir("/");
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    command.stdin(Lock::for_child(&places.alive())?).stdout(log.try_clone()?).stderr(log);
     command.spawn().context("cannot start setsid and unshare; install util-linux")
 }
 

@@ -3,11 +3,14 @@
 //! Debian supplies Docker, systemd, containerd and etcd; conda-forge supplies Kubernetes and
 //! CoreDNS. No other crate knows how either is put together.
 
+mod builder;
 mod components;
 mod debian;
 mod engine;
 pub mod node_image;
 
+pub use builder::clear_cut_builds;
+pub use debian::Recipe;
 pub use engine::PrivateEngine;
 
 /// conda-forge has these packages for one platform only.

@@ -1,11 +1,14 @@
 //! A node image that kind takes in place of `kindest/node`.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use nodeproof_host::{
-    Home, Lock,
-    archive::{Layer, Writer},
+    Home,
+    archive::{self, Layer, Writer},
     blocking, conda, process, sha256,
 };
 use nodeproof_model::{Image, Version};
@@ -14,6 +17,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use crate::{
+    builder::{self, Builder, LIMIT},
     components::{self, ETCD_TAG, TOOLS},
     debian::{Recipe, is_useful},
 };
@@ -25,11 +29,12 @@ const SYSTEM: Recipe = Recipe {
 };
 /// The patch release that conda-forge has of each minor.
 const PATCHES: [(u16, u16); 4] = [(34, 3), (33, 4), (32, 3), (31, 4)];
+/// What the record says of where these images come from.
+pub const SOURCE: &str = "packages";
 const COREDNS: &str = "coredns=1.8.4";
 /// Raise it with any change to the code that assembles the image, or engines will keep the old one.
 const REVISION: u32 = 2;
-const ENTRYPOINT: &str = r#"["/usr/local/bin/entrypoint", "/sbin/init"]"#;
-const LIMIT: Duration = Duration::from_secs(10 * 60);
+pub(crate) const PRELOAD: &str = include_str!("../assets/preload.sh");
 
 /// Path, mode and content. `@PAUSE@` and `@STATIC@` in the content are filled in.
 const FILES: [(&str, u32, &str); 6] = [
@@ -47,18 +52,42 @@ pub async fn obtain(home: &Home, engine: &Engine, version: Version) -> Result<Im
     let known = PATCHES.iter().find(|(minor, _)| *minor == version.minor).map(|(_, patch)| *patch);
     let patch = version.patch.or(known).with_context(|| format!("no packages of Kubernetes {version} are known"))?;
     let version = Version { patch: Some(patch), ..version };
-    let recipe = format!("{REVISION} {} {} {COREDNS} {FILES:?}", SYSTEM.key(), TOOLS.key());
+    let recipe = format!("{REVISION} {} {} {COREDNS} {FILES:?} {PRELOAD}", SYSTEM.key(), TOOLS.key());
     let tag = format!("v{version}-{}", &sha256(recipe)[..12]);
-    let reference = format!("localhost/nodeproof-node:{tag}");
-
-    let _lock = Lock::wait(&home.cache("locks")?.join(format!("node-{tag}")), 4 * LIMIT).await?;
-    if images::find(engine, &reference).await?.is_none() {
-        build(home, engine, version, &reference, &format!("nodeproof-build-{tag}")).await?;
-    }
-    Ok(Image { id: images::find(engine, &reference).await?, reference, source: "packages".to_owned() })
+    found_or(home, engine, &tag, async |builder, scratch| build(home, engine, version, builder, scratch).await).await
 }
 
-async fn build(home: &Home, engine: &Engine, version: Version, reference: &str, builder: &str) -> Result<()> {
+/// That image with those of the archives in it too, so that no node has to load them. It is built once.
+///
+/// `lines` has one for each of the archives' images, by which it is known again.
+pub async fn extend(home: &Home, engine: &Engine, base: &Image, archives: &[PathBuf], lines: &str) -> Result<Image> {
+    let tag = base.reference.rsplit(':').next().unwrap_or_default();
+    let tag = format!("{tag}-with-{}", &sha256(lines)[..12]);
+    found_or(home, engine, &tag, async |builder, _| {
+        let archives = archives.iter().map(|path| archive::open(path)).collect::<Result<_>>()?;
+        builder.commit(&base.reference, &["sh", "-c", r#"echo "$1" >"$0""#, images::BUILT_IN, lines], archives).await
+    })
+    .await
+}
+
+async fn found_or(
+    home: &Home,
+    engine: &Engine,
+    tag: &str,
+    build: impl AsyncFnOnce(&Builder, PathBuf) -> Result<()>,
+) -> Result<Image> {
+    let reference = builder::reference(tag);
+    if images::find(engine, &reference).await?.is_none() {
+        let builder = Builder::new(home, engine, tag).await?;
+        if images::find(engine, &reference).await?.is_none() {
+            let built = build(&builder, builder.begin().await?).await;
+            built.and(builder.clean_up().await)?;
+        }
+    }
+    Ok(Image { id: images::find(engine, &reference).await?, reference, source: SOURCE.to_owned() })
+}
+
+async fn build(home: &Home, engine: &Engine, version: Version, builder: &Builder<'_>, scratch: PathBuf) -> Result<()> {
     let mut packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={version}")).to_vec();
     packages.push(COREDNS.to_owned());
     let (system, tools, programs) =
@@ -68,43 +97,15 @@ async fn build(home: &Home, engine: &Engine, version: Version, reference: &str, 
     list.args(["config", "images", "list", "--kubernetes-version", &format!("v{version}")]);
     let names: Vec<String> = process::output(&mut list, LIMIT).await?.lines().map(str::to_owned).collect();
 
-    let base = format!("{reference}-base");
-    let scratch = tempfile::tempdir_in(home.cache("scratch")?)?;
-    let (directory, base_tag) = (scratch.path().to_owned(), base.clone());
+    let (directory, base_tag) = (scratch.clone(), builder.base());
     let components = blocking(move || {
         let pause = names.iter().find(|name| name.contains("/pause:")).context("kubeadm lists no pause image")?;
         write_base(&directory, &base_tag, &system, &programs, version, pause)?;
         components::archive(&names, &programs, &tools, &directory)
     });
     let components = components.await?;
-    images::load_into_engine(engine, &scratch.path().join("base.tar")).await?;
-
-    let docker = async |arguments: &[&str]| process::output(engine.cli().args(arguments), LIMIT).await;
-    docker(&["rm", "--force", builder]).await?;
-    // It removes itself in the end, should this process not get to do so.
-    let lifetime = LIMIT.as_secs().to_string();
-    docker(&[
-        "run",
-        "--detach",
-        "--rm",
-        "--privileged",
-        "--network=none",
-        "--name",
-        builder,
-        "--entrypoint=sleep",
-        &base,
-        &lifetime,
-    ])
-    .await?;
-    let finish = async {
-        engine.node(builder).feed(&["finish-image"], components, LIMIT).await?;
-        docker(&["commit", "--change", &format!("ENTRYPOINT {ENTRYPOINT}"), "--change", "CMD []", builder, reference])
-            .await
-    };
-    let finished = finish.await;
-    docker(&["rm", "--force", builder]).await?;
-    docker(&["image", "rm", &base]).await?;
-    finished.map(drop)
+    images::load_into_engine(engine, &scratch.join("base.tar")).await?;
+    builder.commit(&builder.base(), &["finish-image"], vec![Box::new(components)]).await
 }
 
 /// Writes `base.tar`: the image before the component images are imported into it.

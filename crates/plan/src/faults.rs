@@ -35,6 +35,9 @@ pub(crate) fn add(plan: &mut Plan, last: &Plan, scenario: &Scenario, flags: &[St
     let mut origins = Vec::new();
     for (fault, origin) in flagged.chain(written) {
         let fault = fault.map_err(|why| origin.refuse(why))?;
+        if fault.code.needs_known_cni() && plan.cni == CniChoice::Manifest {
+            return Err(origin.refuse(needs_known_cni(&fault)));
+        }
         if fault.code.needs_calico() {
             if plan.cni == CniChoice::Routed {
                 return Err(origin.refuse(needs_calico(&fault)));
@@ -62,6 +65,9 @@ pub fn faults_for_kept(plan: &Plan, cni: Option<Cni>, flags: &[String]) -> Resul
             let moment = if fault.code.strikes_at_join() { "the join" } else { "a restart" };
             return Err(Invalid(format!("{} has to be caused before {moment}; use `e2e --fault`", fault.code)));
         }
+        if fault.code.needs_known_cni() && cni == Some(Cni::Other) {
+            return Err(needs_known_cni(&fault));
+        }
         if fault.code.needs_calico() && cni != Some(Cni::Calico) {
             return Err(needs_calico(&fault));
         }
@@ -74,4 +80,8 @@ pub fn faults_for_kept(plan: &Plan, cni: Option<Cni>, flags: &[String]) -> Resul
 
 fn needs_calico(fault: &Fault) -> Invalid {
     Invalid(format!("causing {} takes Calico, and the cluster's network is the routed one", fault.code))
+}
+
+fn needs_known_cni(fault: &Fault) -> Invalid {
+    Invalid(format!("{} cannot be caused in a network from --cni-manifest", fault.code))
 }

@@ -1,4 +1,4 @@
-//! The rules that have to hold before a worker is created. They are Cluster API's, under its names.
+//! The rules that have to hold before a worker joins. They are Cluster API's, under its names.
 
 use nodeproof_model::{
     Condition, Plan, PlannedWorker,

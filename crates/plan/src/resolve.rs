@@ -118,6 +118,7 @@ pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Resul
     let mut plan = Plan {
         scenario: name,
         cluster,
+        foreign: false,
         kubernetes,
         cni: notes.take("cni", flag("--cni", flags.cni).or(scenario.said(&keys.cni)), CniChoice::Auto).0,
         engine: notes.take("engine", engine, EngineChoice::Auto).0,

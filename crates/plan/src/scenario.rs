@@ -75,7 +75,7 @@ pub(crate) struct Keys {
     /// What the gateway of a split topology carries.
     pub exposure: Option<Word<Exposure>>,
     pub pools: Option<At<Vec<At<Pool>>>>,
-    /// Checks to make beside the usual ones, before a worker is created.
+    /// Checks to make beside the usual ones, before a worker joins.
     pub preflight: Words<PreflightCheck>,
     /// Run only these probes and those that they need. No worker is released then.
     pub probes: Words<Probe>,

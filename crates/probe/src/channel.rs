@@ -9,20 +9,26 @@ use nodeproof_model::{ErrorKind, Observation, Path, ProbeError, Protocol};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{
-    Seen, harness,
+    Seen,
+    batch::Batcher,
+    harness,
     lab::{Lab, Station},
-    one_shot::Batcher,
-    poll::millis,
+    one_shot,
+    poll::{millis, said},
 };
 
 const MAX_REPLY_BYTES: u64 = 4 << 20;
 /// Beyond a request's own deadline: time to connect, and for an attempt that began just before it.
 const SLACK: Duration = Duration::from_secs(20);
+/// How long to gather requests, and how many tasks one call takes. They travel in a URL, which proxies hold to 8 KB.
+const BY_EXEC: (Duration, usize) = (Duration::from_millis(10), 36);
+/// A CNI sets pods up one at a time, so it pays to wait longer for company.
+const BY_POD: (Duration, usize) = (Duration::from_millis(300), one_shot::TASKS_PER_POD);
 
 pub(crate) enum Channel {
     Exec,
     /// For a node whose kubelet cannot be reached from the API server.
-    OneShot(Batcher),
+    OneShot,
 }
 
 /// A task, and what its result will be an observation of.
@@ -40,7 +46,7 @@ impl Check {
     /// An exchange that the serving pod of `to` has to answer, whatever the address.
     pub fn echo(lab: &Lab, path: Path, to: &Station, address: SocketAddr, protocol: Protocol, size: u32) -> Check {
         let task = Task::Echo { address, protocol, size, expect: lab.identity(&to.server.name) };
-        Check { path, target_node: Some(to.node.name.clone()), task }
+        Check { path, target_node: Some(to.node.clone()), task }
     }
 
     pub fn observe(self, source: &str, result: TaskResult) -> Observation {
@@ -53,24 +59,37 @@ impl Check {
 impl Station {
     /// Runs checks at the same time from this node's client pod, each until the network deadline.
     pub async fn run(&self, lab: &Lab<'_>, checks: Vec<Check>) -> Seen {
-        let deadline = lab.options.deadlines.network;
+        self.run_with(&self.batcher, lab, checks).await
+    }
+
+    /// For a probe that has more to do afterwards, and should not wait for the slowest of the others.
+    pub async fn run_alone(&self, lab: &Lab<'_>, checks: Vec<Check>) -> Seen {
+        self.run_with(&Batcher::default(), lab, checks).await
+    }
+
+    async fn run_with(&self, execs: &Batcher, lab: &Lab<'_>, checks: Vec<Check>) -> Seen {
         let tasks: Vec<Task> = checks.iter().map(|check| check.task.clone()).collect();
-        let doing = format!("asking the agent on {}", self.node.name);
-        let results: Vec<TaskResult> = match &self.channel {
-            _ if tasks.is_empty() => Vec::new(),
-            Channel::Exec => {
-                let request = Request { deadline_ms: millis(deadline), tasks };
-                exec(lab, &self.client.name, &request, deadline + SLACK)
-                    .await
-                    .map_err(|error| harness(&doing, error))?
-                    .results
-            }
-            Channel::OneShot(batcher) => batcher.run(lab, &self.node.name, tasks).await?,
+        let by_pod = |tasks: Vec<Task>| async move {
+            Ok(one_shot::ask(lab, &self.node, &tasks).await?.into_iter().flat_map(|reply| reply.results).collect())
         };
-        if results.len() != checks.len() {
-            return Err(harness(&doing, format!("{} results came back for {} tasks", results.len(), checks.len())));
-        }
-        Ok(checks.into_iter().zip(results).map(|(check, result)| check.observe(&self.node.name, result)).collect())
+        let results = match self.channel {
+            _ if tasks.is_empty() => Vec::new(),
+            Channel::Exec => execs.run(tasks, BY_EXEC, |tasks| self.by_exec(lab, tasks)).await?,
+            Channel::OneShot => self.batcher.run(tasks, BY_POD, by_pod).await?,
+        };
+        Ok(checks.into_iter().zip(results).map(|(check, result)| check.observe(&self.node, result)).collect())
+    }
+
+    async fn by_exec(&self, lab: &Lab<'_>, tasks: Vec<Task>) -> Seen<Vec<TaskResult>> {
+        let deadline = lab.options.deadlines.network;
+        let request = Request { deadline_ms: millis(deadline), tasks };
+        let call = || exec(lab, &self.client.name, &request, deadline + SLACK);
+        // Exec has worked on this pod, so one failure is bad luck. Every task may be done twice.
+        let reply = match call().await {
+            Err(error) if error.kind != ErrorKind::ReplyTimeout => call().await,
+            reply => reply,
+        };
+        Ok(reply.map_err(|error| harness(&format!("asking the agent on {}", self.node), error))?.results)
     }
 }
 
@@ -78,8 +97,10 @@ pub(crate) async fn exec(lab: &Lab<'_>, pod: &str, request: &Request, limit: Dur
     let call = async {
         let command = [PATH_IN_IMAGE.to_owned(), "run".to_owned(), encode(request)];
         let api = lab.api::<Pod>();
-        let mut process =
-            api.exec(pod, command, &AttachParams::default()).await.map_err(|error| ErrorKind::Http.error(error))?;
+        let mut process = api
+            .exec(pod, command, &AttachParams::default())
+            .await
+            .map_err(|error| ErrorKind::Http.error(said(&error)))?;
         // Both pipes are small, so they are drained together.
         let status = process.take_status();
         let (stdout, stderr) = tokio::join!(drain(process.stdout()), drain(process.stderr()));

@@ -10,35 +10,45 @@ use kube::{
 };
 use nodeproof_model::Evidence;
 
-use crate::{pods, prerequisites};
+use crate::{pods, poll::said};
 
 /// Short, since the kubelet that would serve the logs may be the very thing that is broken.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FOR_A_LOG: Duration = Duration::from_secs(2);
+/// Lists come from the API server alone, which is slowest just when much is going wrong.
+const FOR_A_LIST: Duration = Duration::from_secs(10);
 const MOST_PODS: usize = 6;
 
 /// What could not be had is said in its place, so gathering evidence never fails.
-async fn or_why<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-    match tokio::time::timeout(PATIENCE, call).await {
-        Ok(outcome) => outcome.map_err(|error| format!("(not available: {error})")),
-        Err(_) => Err(format!("(not available: no answer in {PATIENCE:?})")),
+async fn or_why<T>(patience: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    match tokio::time::timeout(patience, call).await {
+        Ok(outcome) => outcome.map_err(|error| format!("(not available: {})", said(&error))),
+        Err(_) => Err(format!("(not available: no answer in {patience:?})")),
     }
 }
 
 pub(crate) async fn named_pods(client: &Client, namespace: &str, names: &[String]) -> Vec<Evidence> {
+    if names.is_empty() {
+        return Vec::new();
+    }
     let selector = format!("{} in ({})", pods::POD_LABEL, names.join(","));
     selected_pods(client, namespace, &selector).await
 }
 
 pub(crate) async fn selected_pods(client: &Client, namespace: &str, selector: &str) -> Vec<Evidence> {
     let api = Api::<Pod>::namespaced(client.clone(), namespace);
-    let found = or_why(api.list(&ListParams::default().labels(selector))).await;
+    let found = or_why(FOR_A_LIST, api.list(&ListParams::default().labels(selector))).await;
     describe_all(client, found.map(|list| list.items)).await
 }
 
 /// The DaemonSet pods that are not ready on a node: most often the reason why the node is not.
 pub(crate) async fn unready_daemons(client: &Client, node: &str) -> Vec<Evidence> {
-    let found = or_why(prerequisites::daemon_pods(client, node)).await;
-    describe_all(client, found.map(|all| all.into_iter().filter(|pod| pods::is_ready(pod).is_err()).collect())).await
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let is_wanted = |pod: &Pod| {
+        let is_daemon = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
+        is_daemon && pod.metadata.deletion_timestamp.is_none() && pods::is_ready(pod).is_err()
+    };
+    let found = or_why(FOR_A_LIST, Api::<Pod>::all(client.clone()).list(&on_node)).await;
+    describe_all(client, found.map(|all| all.into_iter().filter(is_wanted).collect())).await
 }
 
 async fn describe_all(client: &Client, pods: Result<Vec<Pod>, String>) -> Vec<Evidence> {
@@ -58,11 +68,10 @@ async fn describe(client: &Client, pod: &Pod) -> Evidence {
             let params = LogParams {
                 container: Some(container.name.clone()),
                 tail_lines: Some(40),
-
                 previous: waits_to_restart,
                 ..LogParams::default()
             };
-            let log = or_why(api.logs(name, &params)).await.unwrap_or_else(|why| why);
+            let log = or_why(FOR_A_LOG, api.logs(name, &params)).await.unwrap_or_else(|why| why);
             // Lines are cut here, since the server's byte limit would drop the newest of them.
             let lines: String = log.lines().map(|line| format!("{line:.300}\n")).collect();
             format!("\nLog of {}:\n{lines}", container.name)
@@ -78,7 +87,7 @@ async fn describe(client: &Client, pod: &Pod) -> Evidence {
 async fn events(client: &Client, namespace: &str, name: &str) -> String {
     let api = Api::<Event>::namespaced(client.clone(), namespace);
     let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
-    let events = match or_why(api.list(&about)).await {
+    let events = match or_why(FOR_A_LIST, api.list(&about)).await {
         Ok(list) if list.items.is_empty() => return "(none)".to_owned(),
         Ok(list) => list.items,
         Err(why) => return why,

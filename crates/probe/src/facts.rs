@@ -1,40 +1,36 @@
 //! What the API server tells about nodes.
 
+use std::{collections::HashMap, sync::Arc};
+
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use nodeproof_model::{CONTROL_PLANE_ROLE, NodeFacts};
+use nodeproof_model::NodeFacts;
 
-use crate::{Seen, poll::request, prerequisites::ready_condition};
+use crate::{nodes, poll::request};
 
-pub(crate) async fn nodes(client: &Client) -> Seen<Vec<Node>> {
-    Ok(request("listing nodes", Api::<Node>::all(client.clone()).list(&ListParams::default())).await?.items)
-}
-
-pub(crate) async fn of_all_nodes(client: &Client) -> Seen<Vec<NodeFacts>> {
-    let (api, all) = (Api::<Lease>::namespaced(client.clone(), "kube-node-lease"), ListParams::default());
-    let (nodes, leases) = tokio::join!(nodes(client), request("listing leases", api.list(&all)));
+pub(crate) async fn of_nodes(client: &Client, nodes: &[Arc<Node>]) -> Vec<NodeFacts> {
+    let api = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
     // Without them a lease's age is unknown, and no more than that.
-    let leases = leases.map(|leases| leases.items).unwrap_or_default();
-    let lease = |node: &Node| leases.iter().find(|lease| lease.metadata.name == node.metadata.name);
-    Ok(nodes?.iter().map(|node| of_node(node, lease(node))).collect())
+    let leases = request("listing leases", api.list(&ListParams::default())).await.into_iter().flatten();
+    let leases: HashMap<String, Lease> = leases.map(|lease| (lease.name_any(), lease)).collect();
+    nodes.iter().map(|node| of_node(node, leases.get(&node.name_any()))).collect()
 }
 
 fn of_node(node: &Node, lease: Option<&Lease>) -> NodeFacts {
     let status = node.status.clone().unwrap_or_default();
     let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let internal = status.addresses.iter().flatten().find(|entry| entry.type_ == "InternalIP");
     let calico = node.annotations().get("projectcalico.org/IPv4Address");
     let renewed = lease.and_then(|lease| lease.spec.as_ref()?.renew_time.as_ref());
 
     let mut facts = NodeFacts::named(node.name_any());
-    facts.control_plane = node.labels().contains_key(CONTROL_PLANE_ROLE);
-    facts.internal_ip = internal.and_then(|entry| entry.address.parse().ok());
+    facts.control_plane = nodes::is_control_plane(node);
+    facts.internal_ip = nodes::ips(node, "InternalIP").first().copied();
     facts.cni_address = calico.and_then(|range| range.split('/').next()?.parse().ok());
     facts.kubelet_version = status.node_info.map(|info| info.kubelet_version);
-    facts.ready_at = ready_condition(node)
+    facts.ready_at = nodes::condition(node, "Ready")
         .filter(|ready| ready.status == "True")
         .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0));
-    let network = status.conditions.iter().flatten().find(|one| one.type_ == "NetworkUnavailable");
+    let network = nodes::condition(node, "NetworkUnavailable");
     facts.network_up_at =
         network.filter(|one| one.status == "False").and_then(|one| Some(one.last_transition_time.as_ref()?.0));
     facts.lease_age_ms = renewed

@@ -3,44 +3,58 @@
 use std::{
     fmt::Debug,
     net::{IpAddr, SocketAddr},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use k8s_openapi::{
     NamespaceResourceScope,
-    api::core::v1::{Namespace, Pod, Service, ServiceAccount},
+    api::{
+        core::v1::{Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
+        discovery::v1::EndpointSlice,
+    },
 };
-use kube::{
-    Api, Client, Resource,
-    api::{DeleteParams, ListParams, PostParams},
-};
+use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use nodeproof_agent::{PORT, PodInfo};
-use nodeproof_model::{ErrorKind, NodeFacts, Observation, Outcome};
+use nodeproof_model::{ErrorKind, Observation};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use crate::{
-    Options, Seen,
+    Options, PullSecret, Seen,
+    batch::Batcher,
     channel::Channel,
-    harness, pods,
-    poll::{Polled, Unmet, has_code, request, until},
+    harness, leftovers,
+    mirror::Mirror,
+    pods,
+    poll::{Polled, Unmet, request},
+    services,
 };
 
 pub(crate) struct Lab<'a> {
     pub client: &'a Client,
     pub options: &'a Options,
     pub namespace: String,
+    /// The `kubernetes` Service's, once it has been read.
+    pub api_address: OnceCell<Seen<SocketAddr>>,
+    pods: OnceLock<Mirror<Pod>>,
+    slices: OnceLock<Mirror<EndpointSlice>>,
+    claims: OnceLock<Mirror<PersistentVolumeClaim>>,
 }
 
 /// A node's probe pods, once they run and can be talked to.
 pub(crate) struct Station {
-    pub node: NodeFacts,
+    pub node: String,
+    /// The node's own.
+    pub addresses: Vec<IpAddr>,
     pub role: Role,
     /// Makes the requests.
     pub client: Running,
     /// Answers them. On a node that is not being proved it is the same pod as `client`.
     pub server: Running,
     pub channel: Channel,
+    pub batcher: Batcher,
     /// What the agent in `client` sees of its pod.
     pub info: PodInfo,
     /// The Service in front of `server`, and the wait for its EndpointSlice.
@@ -61,49 +75,54 @@ pub(crate) struct Running {
     pub name: String,
     pub uid: String,
     pub ip: IpAddr,
+    /// In a dual-stack cluster, its address of the other family.
+    pub second_ip: Option<IpAddr>,
 }
 
 impl Running {
     pub fn address(&self) -> SocketAddr {
         (self.ip, PORT).into()
     }
+
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        [self.ip].into_iter().chain(self.second_ip)
+    }
+
+    pub fn can_dial(&self, address: IpAddr) -> bool {
+        self.ips().any(|own| own.is_ipv4() == address.is_ipv4())
+    }
 }
 
 impl<'a> Lab<'a> {
-    /// Only picks a name, so that cleanup knows it even if [`Lab::open`] is cut short.
-    pub fn new(client: &'a Client, options: &'a Options) -> Self {
-        Lab { client, options, namespace: format!("nodeproof-{:010x}", fastrand::u64(..1 << 40)) }
+    /// Creates nothing.
+    pub fn new(client: &'a Client, options: &'a Options, namespace: String) -> Self {
+        let (api_address, pods, slices, claims) = Default::default();
+        Lab { client, options, namespace, api_address, pods, slices, claims }
     }
 
     pub async fn open(&self) -> Seen<()> {
         let labels =
-            json!({ "app.kubernetes.io/managed-by": "nodeproof", "pod-security.kubernetes.io/enforce": "restricted" });
-        let namespace = json!({ "metadata": { "name": self.namespace, "labels": labels } });
+            json!({ leftovers::MANAGER.0: leftovers::MANAGER.1, "pod-security.kubernetes.io/enforce": "restricted" });
+        let annotations = json!({ leftovers::LIFETIME: self.options.lifetime.as_secs().to_string() });
+        let namespace = json!({ "metadata": { "name": self.namespace, "labels": labels, "annotations": annotations } });
         create(&Api::<Namespace>::all(self.client.clone()), namespace).await?;
         // The default account appears only when the controller manager gets round to it.
-        self.create::<ServiceAccount>(json!({ "metadata": { "name": pods::SERVICE_ACCOUNT } })).await.map(drop)
+        let mut account = json!({ "metadata": { "name": pods::SERVICE_ACCOUNT } });
+        if let Some(secret) = &self.options.pull_secret {
+            self.create::<Secret>(secret.copy()).await?;
+            account["imagePullSecrets"] = json!([{ "name": PullSecret::NAME }]);
+        }
+        self.create::<ServiceAccount>(account).await.map(drop)
     }
 
-    /// Deletes everything. What someone else has deleted first is no error.
-    ///
-    /// The pods go at once; Kubernetes finishes off the rest of the namespace in the background.
-    pub async fn close(&self) -> Result<(), String> {
-        let (namespaces, pods) = (Api::<Namespace>::all(self.client.clone()), self.api::<Pod>());
-        let gone = |outcome: kube::Result<()>| {
-            outcome.or_else(|error| if has_code(&error, 404) { Ok(()) } else { Err(error) })
-        };
-        let limit = self.options.deadlines.cleanup;
-        let delete = until(limit, "deleting", || async {
-            gone(namespaces.delete(&self.namespace, &DeleteParams::background()).await.map(drop))?;
-            let at_once = DeleteParams::background().grace_period(0);
-            Ok(gone(pods.delete_collection(&at_once, &ListParams::default()).await.map(drop))?)
-        });
-        let why = match tokio::time::timeout(limit + Duration::from_secs(1), delete).await {
-            Ok(Ok(_)) => return Ok(()),
-            Ok(Err(Outcome::Error { message })) => message,
-            _ => format!("the API server did not answer in {limit:?}"),
-        };
-        Err(format!("namespace {} may be left behind: {why}", self.namespace))
+    /// By the name of their Service.
+    pub fn slices(&self) -> &Mirror<EndpointSlice> {
+        let service = |slice: &EndpointSlice| slice.labels().get(services::NAME_LABEL).cloned().unwrap_or_default();
+        self.slices.get_or_init(|| Mirror::new(self.api(), "", service))
+    }
+
+    pub fn claims(&self) -> &Mirror<PersistentVolumeClaim> {
+        self.claims.get_or_init(|| Mirror::new(self.api(), "", ResourceExt::name_any))
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
@@ -126,22 +145,30 @@ impl<'a> Lab<'a> {
         pods::container(name, &self.options.agent_image, &self.identity(pod), arguments)
     }
 
-    /// Waits until a one-shot pod's agent has run.
-    pub async fn await_success(&self, name: &str, limit: Duration) -> Seen<Polled<Pod>> {
-        self.await_pod(name, limit, |pod| std::future::ready(pods::has_succeeded(&pod).map(|()| pod))).await
+    /// Someone else's node that is full is not broken, and cannot be proved either.
+    pub fn had_room_for(&self, name: &str) -> Seen<()> {
+        let mut known = self.pods().last_known().into_iter();
+        match !self.options.promised && known.any(|pod| pod.name_any() == name && pods::lacks_room(&pod)) {
+            true => Err(harness(&format!("placing pod {name}"), "the node runs as many pods as it may")),
+            false => Ok(()),
+        }
     }
 
-    /// Waits until a pod meets a condition, and gives the pod as it then was.
-    pub async fn await_pod<F: Future<Output = Result<Pod, Unmet>>>(
+    fn pods(&self) -> &Mirror<Pod> {
+        self.pods.get_or_init(|| Mirror::new(self.api(), "", ResourceExt::name_any))
+    }
+
+    /// Waits until a pod that has been created meets a condition.
+    pub async fn await_pod<T, F: Future<Output = Result<T, Unmet>>>(
         &self,
         name: &str,
         limit: Duration,
-        condition: impl Fn(Pod) -> F,
-    ) -> Seen<Polled<Pod>> {
-        let api = self.api::<Pod>();
-        let polled = until(limit, "reading a probe pod", || async {
-            let pod = api.get_opt(name).await?.ok_or_else(|| Unmet::Final(ErrorKind::NotFound.error("gone")))?;
-            condition(pod).await
+        condition: impl Fn(Arc<Pod>) -> F,
+    ) -> Seen<Polled<T>> {
+        let pods = self.pods();
+        let polled = pods.until(limit, "reading a probe pod", || async {
+            let pod = pods.created(name).await?.filter(|pod| pod.metadata.deletion_timestamp.is_none());
+            condition(pod.ok_or_else(|| Unmet::Final(ErrorKind::NotFound.error("gone")))?).await
         });
         match polled.await? {
             // That says nothing about the node.

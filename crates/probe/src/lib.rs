@@ -4,6 +4,12 @@
 //! Docker or kind, changes no node, and works in a namespace of its own that it deletes again. It
 //! observes and does not judge: a failed observation may well be another node's fault.
 //!
+//! # In your own tests
+//!
+//! Choose a version feature of `k8s-openapi` in your own package, and give the nodes the image that
+//! `nodeproof agent-image` writes. `examples/prove.rs` is a whole program, which also leaves out the
+//! nodes that are not meant for ordinary pods.
+//!
 //! ```no_run
 //! use nodeproof_probe::{CancellationToken, Options, Prober};
 //!
@@ -20,11 +26,26 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # What a round costs
+//!
+//! Each node to prove gets three pods, a Service, a claim and a NetworkPolicy. Up to eight nodes all
+//! exchange traffic with each other; more form a ring, in which each has four partners. So pods and
+//! requests grow in step with the nodes, and [`Options::concurrency`] bounds how many are at work.
+//!
+//! If the API server goes away, the round waits for it and then does again what it had not finished.
+#![warn(missing_docs)]
 
+mod access;
+mod batch;
 mod channel;
+mod daemons;
 mod evidence;
 mod facts;
 mod lab;
+mod leftovers;
+mod mirror;
+mod nodes;
 mod one_shot;
 mod options;
 mod pods;
@@ -32,13 +53,20 @@ mod poll;
 mod prerequisites;
 mod prober;
 mod probes;
+mod pull_secret;
+mod pulse;
+mod ring;
 mod services;
 
+pub use access::Permission;
+pub use leftovers::{remove_expired, remove_namespaces};
 pub use nodeproof_model::{
     ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, Probe, ProbeError, Protocol,
 };
+pub use nodes::{can_be_peer, reason_to_skip};
 pub use options::{Cni, Deadlines, Options, RuledOut};
 pub use prober::{Prepared, Prober, Report};
+pub use pull_secret::PullSecret;
 pub use tokio_util::sync::CancellationToken;
 
 /// What a probe saw, or why it saw nothing.
@@ -46,4 +74,8 @@ type Seen<T = Vec<Observation>> = Result<T, Outcome>;
 
 fn harness(doing: &str, error: impl std::fmt::Display) -> Outcome {
     Outcome::Error { message: format!("{doing}: {error}") }
+}
+
+fn skip(reason: impl Into<String>) -> Outcome {
+    Outcome::Skipped { reason: reason.into() }
 }

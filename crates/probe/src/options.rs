@@ -1,20 +1,23 @@
 //! What to probe, and how long to wait.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
-use nodeproof_model::Probe;
+use nodeproof_model::{Outcome, Probe};
 
-use crate::poll::Unmet;
+use crate::{PullSecret, poll::Unmet};
 
+/// What one round is to do. Start from [`Options::new`], and set what differs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// The agent's image. The nodes must have it or be able to pull it.
     pub agent_image: String,
+    /// With what they pull it, if not with their own credentials. It is copied, which takes `create` on secrets.
+    pub pull_secret: Option<PullSecret>,
     /// The nodes to prove.
     pub nodes: Vec<String>,
     /// Further nodes to exchange traffic with. They get no findings, and are left out if not Ready.
@@ -25,30 +28,67 @@ pub struct Options {
     pub resolve: Vec<String>,
     /// The keys of taints that are on the nodes by design, beside the quarantine's and the control plane's.
     pub tolerate: Vec<String>,
+    /// Probes to record as skipped, each with the reason.
+    pub skip: BTreeMap<Probe, String>,
+    /// What to expect of the pod network.
     pub cni: Cni,
+    /// Whether the caller has made the cluster and knows that it has all the usual parts.
+    ///
+    /// Then a missing DNS Service, DaemonSet pod or volume is a failure and not a skip, the control
+    /// plane has to take a pod, and a node that has long been NotReady is still waited for.
+    pub promised: bool,
+    /// On how many nodes at once pods are started, claims are tried, and probes are run. The default is 32.
+    pub concurrency: usize,
+    /// Empty until it is drawn, so that clones never share one by accident.
+    pub(crate) namespace: String,
+    /// The age from which [`remove_expired`](crate::remove_expired) takes the namespace for abandoned. The default is a day.
+    pub lifetime: Duration,
+    /// How long to wait for what.
     pub deadlines: Deadlines,
     /// Keep a clone of this to cut the waiting short while the round runs.
     pub ruled_out: RuledOut,
 }
 
 impl Options {
+    /// Every probe, on these nodes.
     pub fn new(agent_image: impl Into<String>, nodes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Options {
             agent_image: agent_image.into(),
+            pull_secret: None,
             nodes: nodes.into_iter().map(Into::into).collect(),
             peers: Vec::new(),
             only: Vec::new(),
             resolve: Vec::new(),
             tolerate: Vec::new(),
+            skip: BTreeMap::new(),
             cni: Cni::Detect,
+            promised: false,
+            concurrency: 32,
+            namespace: String::new(),
+            lifetime: Duration::from_hours(24),
             deadlines: Deadlines::default(),
             ruled_out: RuledOut::default(),
         }
     }
 
+    /// Draws the name of the round's namespace now, and gives it.
+    ///
+    /// A caller that may be killed can write it down for [`remove_namespaces`](crate::remove_namespaces).
+    /// From here on, these options and their clones serve one round only.
+    pub fn settle_namespace(&mut self) -> String {
+        if self.namespace.is_empty() {
+            self.namespace = format!("nodeproof-{:010x}", fastrand::u64(..1 << 40));
+        }
+        self.namespace.clone()
+    }
+
     /// Whether a probe is to run.
     pub fn wants(&self, probe: Probe) -> bool {
         probe.is_chosen_by(&self.only)
+    }
+
+    pub(crate) fn skipped(&self, probe: Probe) -> Option<Outcome> {
+        self.skip.get(&probe).map(crate::skip)
     }
 }
 
@@ -79,16 +119,24 @@ pub enum Cni {
     /// Look for the DaemonSet of a well-known CNI. Without one, its probes are skipped.
     Detect,
     /// A DaemonSet of this name must be ready on every node.
-    Agent { daemon_set: String, enforces_policy: bool },
-    /// There is no agent, and so no NetworkPolicy. `name` is for the reason of the skips.
-    Agentless { name: String },
+    Agent {
+        /// In any namespace.
+        daemon_set: String,
+        /// Whether to run the `policy` probe.
+        enforces_policy: bool,
+    },
+    /// There is no agent, and so no NetworkPolicy.
+    Agentless {
+        /// For the reason of the skips.
+        name: String,
+    },
 }
 
 /// Each is the longest that one phase may take. A healthy cluster waits for none of them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Deadlines {
-    /// For all prerequisites together.
+    /// For all prerequisites together, and for an API server that has gone away to come back.
     pub prerequisites: Duration,
     /// For a pod to be placed and to run.
     pub pod_start: Duration,
@@ -96,10 +144,11 @@ pub struct Deadlines {
     pub pod_refused: Duration,
     /// For a connection to work. It has to outlast kube-proxy's `minSyncPeriod`.
     pub network: Duration,
-    /// For logs or exec to answer.
+    /// For logs or exec to answer. A busy node gets this once for every 8 s, or part of them, that its pods took to start.
     pub kubelet: Duration,
     /// For a claim to be bound, written and read.
     pub storage: Duration,
+    /// For the API server to accept the deletion of the namespace.
     pub cleanup: Duration,
 }
 
@@ -114,5 +163,28 @@ impl Default for Deadlines {
             storage: Duration::from_secs(90),
             cleanup: Duration::from_secs(20),
         }
+    }
+}
+
+impl Deadlines {
+    /// These with more time, for a cluster whose watchers are backing off after an outage.
+    pub(crate) fn lengthened(&self, by: Duration) -> Deadlines {
+        let [pod_start, pod_refused, network, kubelet, storage] =
+            [self.pod_start, self.pod_refused, self.network, self.kubelet, self.storage]
+                .map(|it| it.saturating_add(by));
+        Deadlines { pod_start, pod_refused, network, kubelet, storage, ..self.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clones_get_namespaces_of_their_own() {
+        let mut first = Options::new("agent", ["a"]);
+        let mut second = first.clone();
+        assert_ne!(first.settle_namespace(), second.settle_namespace());
+        assert_eq!(first.settle_namespace(), first.settle_namespace());
     }
 }

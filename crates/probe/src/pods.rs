@@ -43,8 +43,10 @@ pub(crate) fn pod(name: &str, node: &str, tolerate: &[String], containers: Vec<V
     let tolerations: Vec<Value> = tolerations.into_iter().chain(asked).collect();
     // A node's name may be longer than a label's value.
     let node_label = if node.len() <= 63 { node } else { "" };
+    // A mesh's sidecar would answer in the node's place.
+    let labels = json!({ POD_LABEL: name, PROBED_NODE_LABEL: node_label, "sidecar.istio.io/inject": "false" });
     json!({
-        "metadata": { "name": name, "labels": { POD_LABEL: name, PROBED_NODE_LABEL: node_label } },
+        "metadata": { "name": name, "labels": labels, "annotations": { "linkerd.io/inject": "disabled" } },
         "spec": {
             "affinity": { "nodeAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [on_node] },
@@ -65,6 +67,12 @@ pub(crate) fn pod(name: &str, node: &str, tolerate: &[String], containers: Vec<V
             "containers": containers,
         },
     })
+}
+
+/// For a pod that never calls the API. It starts sooner with no volume to wait for.
+pub(crate) fn without_token(mut pod: Value) -> Value {
+    pod["spec"]["automountServiceAccountToken"] = false.into();
+    pod
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
@@ -109,6 +117,19 @@ pub(crate) fn is_placed(pod: &Pod, node: &str) -> Result<(), Unmet> {
             Err(why.map_or_else(unseen, |why| ErrorKind::Unschedulable.error(why)).into())
         }
     }
+}
+
+fn is_refused_for(pod: &Pod, reasons: &[&str]) -> bool {
+    let why = condition(pod, "PodScheduled").and_then(|scheduled| scheduled.message.as_deref()).unwrap_or_default();
+    reasons.iter().any(|words| why.contains(words))
+}
+
+pub(crate) fn is_kept_from_its_volume(pod: &Pod) -> bool {
+    is_refused_for(pod, &["volume node affinity", "PersistentVolume's node affinity", "volume zone"])
+}
+
+pub(crate) fn lacks_room(pod: &Pod) -> bool {
+    is_refused_for(pod, &["Too many pods"])
 }
 
 pub(crate) fn is_ready(pod: &Pod) -> Result<(), Unmet> {

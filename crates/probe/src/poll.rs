@@ -1,24 +1,28 @@
 //! Waiting for a named condition, with a deadline.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
+use futures::{StreamExt, stream};
 use nodeproof_model::{Observation, Path, ProbeError};
-use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{Seen, harness};
 
 const PACE: Duration = Duration::from_millis(200);
 /// The longest that one request to the API server may take.
 const REQUEST: Duration = Duration::from_secs(15);
+/// For how long a read is tried again while the API server is away.
+pub(crate) const OUTAGE: Duration = Duration::from_secs(60);
 
 /// Why a condition does not hold.
+#[derive(Clone)]
 pub(crate) enum Unmet {
     /// It may yet.
     Pending(ProbeError),
     /// It never will.
     Final(ProbeError),
-    /// The API server did not tell.
-    Api(kube::Error),
+    /// The API server did not tell. If that is `lasting`, asking again will not help.
+    Untold { message: String, lasting: bool },
 }
 
 impl From<ProbeError> for Unmet {
@@ -29,7 +33,7 @@ impl From<ProbeError> for Unmet {
 
 impl From<kube::Error> for Unmet {
     fn from(error: kube::Error) -> Self {
-        Unmet::Api(error)
+        Unmet::Untold { message: said(&error), lasting: has_code(&error, 403) }
     }
 }
 
@@ -50,14 +54,27 @@ impl<T> Polled<T> {
 /// Polls until the condition holds, cannot hold, or `limit` has passed; always at least once.
 ///
 /// If the API server's last word was an error, nothing has been observed: that is the harness's error.
-pub(crate) async fn until<T, F>(limit: Duration, doing: &str, mut attempt: impl FnMut() -> F) -> Seen<Polled<T>>
+pub(crate) async fn until<T, F>(limit: Duration, doing: &str, attempt: impl FnMut() -> F) -> Seen<Polled<T>>
 where
     F: Future<Output = Result<T, Unmet>>,
 {
-    let (start, mut pace, mut attempts) = (Instant::now(), interval(PACE), 0);
-    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    until_woken(limit, doing, std::future::pending, attempt).await
+}
+
+/// Like [`until`]. Before each attempt `news` gives a future, and if that ends, the next attempt comes at once.
+pub(crate) async fn until_woken<T, F, N>(
+    limit: Duration,
+    doing: &str,
+    news: impl Fn() -> N,
+    mut attempt: impl FnMut() -> F,
+) -> Seen<Polled<T>>
+where
+    F: Future<Output = Result<T, Unmet>>,
+    N: Future<Output = ()>,
+{
+    let (start, mut attempts) = (Instant::now(), 0);
     loop {
-        pace.tick().await;
+        let (next, news) = (Instant::now() + PACE, news());
         attempts += 1;
         let outcome = timeout(REQUEST, attempt()).await;
         let late = start.elapsed() >= limit;
@@ -65,21 +82,78 @@ where
             Ok(Ok(value)) => Ok(value),
             Ok(Err(Unmet::Final(error))) => Err(error),
             Ok(Err(Unmet::Pending(error))) if late => Err(error),
-            Ok(Err(Unmet::Api(error))) if late || has_code(&error, 403) => return Err(harness(doing, error)),
+            Ok(Err(Unmet::Untold { message, lasting })) if late || lasting => return Err(harness(doing, message)),
             Err(_) if late => return Err(silence(doing)),
-            _ => continue,
+            _ => {
+                tokio::select! {
+                    () = sleep_until(next) => {}
+                    () = news => {}
+                }
+                continue;
+            }
         };
         return Ok(Polled { end, attempts, elapsed: start.elapsed() });
     }
 }
 
+/// Tries until it works or `limit` has passed. If no attempt has ended by then, the error is `silence`.
+///
+/// A slow attempt is never given up, since the next would be as slow. From half-time on a second one runs beside it,
+/// so that one stalled connection is not a failure either.
+pub(crate) async fn patiently<T, F>(limit: Duration, silence: ProbeError, attempt: impl Fn() -> F) -> Polled<T>
+where
+    F: Future<Output = Result<T, ProbeError>>,
+{
+    let (start, attempt) = (Instant::now(), &attempt);
+    let series = |delay| {
+        stream::unfold(delay, move |pause: Duration| async move {
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            Some((attempt().await, PACE))
+        })
+    };
+    let mut ends = pin!(stream::select(series(Duration::ZERO), series(limit / 2)).take_until(sleep(limit)));
+    let (mut end, mut attempts) = (Err(silence), 0);
+    while end.is_err()
+        && let Some(next) = ends.next().await
+    {
+        (end, attempts) = (next, attempts + 1);
+    }
+    Polled { end, attempts: attempts.max(1), elapsed: start.elapsed() }
+}
+
 /// One request to the API server, with a deadline.
 pub(crate) async fn request<T>(doing: &str, call: impl Future<Output = kube::Result<T>>) -> Seen<T> {
-    timeout(REQUEST, call).await.map_err(|_| silence(doing))?.map_err(|error| harness(doing, error))
+    timeout(REQUEST, call).await.map_err(|_| silence(doing))?.map_err(|error| harness(doing, said(&error)))
+}
+
+/// A request that changes nothing, and so is made again for as long as the API server is away.
+pub(crate) async fn read<T, F: Future<Output = kube::Result<T>>>(doing: &str, call: impl Fn() -> F) -> Seen<T> {
+    let start = Instant::now();
+    loop {
+        let is_refusal = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code < 500);
+        match timeout(REQUEST, call()).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) if is_refusal(&error) || start.elapsed() >= OUTAGE => {
+                return Err(harness(doing, said(&error)));
+            }
+            Err(_) if start.elapsed() >= OUTAGE => return Err(silence(doing)),
+            _ => sleep(PACE).await,
+        }
+    }
 }
 
 fn silence(doing: &str) -> nodeproof_model::Outcome {
     harness(doing, format_args!("the API server did not answer in {REQUEST:?}"))
+}
+
+/// The server's own words. kube would add a dump of the whole answer.
+pub(crate) fn said(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.to_string(),
+        other => other.to_string(),
+    }
 }
 
 pub(crate) fn has_code(error: &kube::Error, code: u16) -> bool {
@@ -108,6 +182,32 @@ mod tests {
 
         let hopeless = || ready(Err::<(), _>(Unmet::Final(ErrorKind::NotReady.error("never"))));
         assert_eq!(until(LIMIT, "waiting", hopeless).await.unwrap().attempts, 1);
+    }
+
+    /// Each attempt takes the next of these seconds, or else the last, and then ends like this.
+    async fn within_forty_seconds(takes: &[u64], end: Result<(), ErrorKind>) -> (Result<(), ErrorKind>, u64) {
+        let made = std::cell::Cell::new(0);
+        let attempt = || async {
+            sleep(Duration::from_secs(takes[made.replace(made.get() + 1).min(takes.len() - 1)])).await;
+            end.map_err(|kind| kind.error("no"))
+        };
+        let polled = patiently(40 * LIMIT, ErrorKind::ReplyTimeout.error("silence"), attempt).await;
+        (polled.end.map_err(|error| error.kind), polled.elapsed.as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn neither_a_slow_attempt_nor_a_stalled_one_is_a_failure() {
+        assert_eq!(within_forty_seconds(&[39], Ok(())).await, (Ok(()), 39));
+        assert_eq!(within_forty_seconds(&[999, 1], Ok(())).await, (Ok(()), 21));
+        assert_eq!(within_forty_seconds(&[999], Ok(())).await, (Err(ErrorKind::ReplyTimeout), 40));
+        assert_eq!(within_forty_seconds(&[1], Err(ErrorKind::Http)).await, (Err(ErrorKind::Http), 40));
+    }
+
+    #[tokio::test]
+    async fn a_refusal_is_told_in_the_server_s_words() {
+        let refusal = kube::Error::Api(kube::core::Status::failure("exceeded quota", "Forbidden").boxed());
+        let outcome = request("creating Pod p", ready(Err::<(), _>(refusal))).await;
+        assert_eq!(outcome, Err(Outcome::Error { message: "creating Pod p: exceeded quota: Forbidden".to_owned() }));
     }
 
     #[tokio::test(start_paused = true)]

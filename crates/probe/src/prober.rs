@@ -1,20 +1,35 @@
 //! The order of a round: prerequisites once, then pods on every node, then all probes at once.
 
+mod attempts;
 mod round;
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
+};
 
-use futures::future::join_all;
+use futures::{
+    TryFutureExt,
+    future::{join_all, ready},
+};
 use k8s_openapi::api::core::v1::Node;
-use kube::{Client, ResourceExt};
-use nodeproof_model::{CONTROL_PLANE_ROLE, Evidence, Finding, NodeFacts, Outcome, Probe};
-use tokio::time::Instant;
+use kube::{Api, Client, ResourceExt};
+use nodeproof_model::{Evidence, Finding, NodeFacts, Outcome, Probe};
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Options, Seen, evidence, facts,
-    lab::{Lab, Role},
-    prerequisites::{self, Daemons},
+    Options, Seen,
+    daemons::{Daemon, Daemons},
+    evidence, harness,
+    lab::Role,
+    mirror::Mirror,
+    nodes, prerequisites,
+    probes::storage::Supply,
     services,
 };
 
@@ -27,23 +42,41 @@ pub struct Prober {
     client: Client,
     options: Options,
     listener: Box<dyn Fn(&Finding) + Send + Sync>,
-    findings: Mutex<Vec<Finding>>,
+    findings: Mutex<Findings>,
+    /// Bounds the requests for evidence where much has failed.
+    explaining: Semaphore,
+}
+
+#[derive(Default)]
+struct Findings {
+    all: Vec<Finding>,
+    places: HashMap<(Probe, String), usize>,
 }
 
 /// A round whose prerequisites have been awaited. Nothing has been created yet.
 pub struct Prepared {
     prober: Prober,
-    nodes: Vec<(String, Role)>,
+    nodes: Mirror<Node>,
+    cast: Vec<(String, Role)>,
+    cni: Option<String>,
     policy: Seen<()>,
+    supply: Seen<Supply>,
+    proxy: Seen<Daemon>,
+    began: Instant,
+    /// Set once all prerequisites have been awaited.
+    has_dns_service: OnceCell<bool>,
 }
 
+/// What a round has found.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
     /// Unless the round was cancelled, one for each node to prove and each probe that was to run,
     /// and a few for one control-plane node.
     pub findings: Vec<Finding>,
+    /// What the API tells of the nodes that took part.
     pub nodes: Vec<NodeFacts>,
+    /// Whether the round was cut short by its token.
     pub cancelled: bool,
     /// Says what may be left in the cluster, if cleanup failed.
     pub cleanup_error: Option<String>,
@@ -58,8 +91,11 @@ impl Report {
 }
 
 impl Prober {
-    pub fn new(client: Client, options: Options) -> Self {
-        Prober { client, options, listener: Box::new(|_| {}), findings: Mutex::default() }
+    /// Sends no request yet.
+    pub fn new(client: Client, mut options: Options) -> Self {
+        options.settle_namespace();
+        let explaining = Semaphore::new(options.concurrency.clamp(1, Semaphore::MAX_PERMITS));
+        Prober { client, options, listener: Box::new(|_| {}), findings: Mutex::default(), explaining }
     }
 
     /// Has each finding passed to `listener` as soon as it is known.
@@ -78,55 +114,46 @@ impl Prober {
 
     /// Awaits the prerequisites. It only reads, so the future may be dropped at any time.
     pub async fn prepare(self) -> Prepared {
-        let (client, start) = (&self.client, Instant::now());
-        let left = || self.options.deadlines.prerequisites.saturating_sub(start.elapsed());
-        let (nodes, daemons) = tokio::join!(self.cast(), Daemons::find(client, &self.options.cni));
-
-        let per_node = join_all(nodes.iter().filter(|(_, role)| *role != Role::Peer).map(|(node, role)| {
-            let (this, daemons) = (&self, &daemons);
-            async move {
-                let evidence = || evidence::unready_daemons(client, node);
-                let ready = prerequisites::node_ready(client, node, left(), &this.options.ruled_out);
-                this.attempt(Probe::NodeReady, node, *role, ready, evidence()).await;
-                let daemon = |probe, name: Seen<String>| {
-                    let ready = async move {
-                        prerequisites::daemon_ready(client, &name?, node, left(), &this.options.ruled_out).await
-                    };
-                    this.attempt(probe, node, *role, ready, evidence())
-                };
-                tokio::join!(
-                    daemon(Probe::CniReady, daemons.cni.clone()),
-                    daemon(Probe::ProxyReady, daemons.proxy.clone())
-                );
-            }
-        }));
-        let dns = self.for_cluster(
-            Probe::DnsReady,
-            prerequisites::dns_ready(client, left()),
-            evidence::selected_pods(client, "kube-system", services::DNS_LABEL),
-        );
-        tokio::join!(per_node, dns);
+        let prepared = self.await_nodes().await;
+        prepared.await_services().await;
         // Last, so that a class that is still being installed has had all the time that the rest took.
-        self.for_cluster(Probe::StorageClass, prerequisites::default_class(client), async { Vec::new() }).await;
-        Prepared { prober: self, nodes, policy: daemons.policy }
+        prepared.with_supply().await
+    }
+
+    /// Like [`Prober::prepare`], but awaits only what pods need to start. kube-proxy and DNS are awaited while they do.
+    pub async fn prepare_briefly(self) -> Prepared {
+        self.await_nodes().await.with_supply().await
+    }
+
+    async fn await_nodes(self) -> Prepared {
+        let began = Instant::now();
+        let nodes = Mirror::new(Api::<Node>::all(self.client.clone()), "", ResourceExt::name_any);
+        let (cast, Daemons { cni, proxy, policy }) =
+            tokio::join!(self.cast(&nodes), Daemons::find(&self.client, &self.options));
+        let (name, supply) = (cni.as_ref().ok().map(|daemon| daemon.name.clone()), Err(crate::skip("not asked for")));
+        let has_dns_service = OnceCell::new();
+        let prepared = Prepared { prober: self, nodes, cast, cni: name, policy, supply, proxy, began, has_dns_service };
+        prepared.await_daemon(Probe::CniReady, &cni).await;
+        prepared
     }
 
     /// The nodes that take part: those to prove, one control-plane node, and the peers that are Ready.
-    async fn cast(&self) -> Vec<(String, Role)> {
-        let all = facts::nodes(&self.client).await.unwrap_or_default();
-        let control_plane = all.iter().find(|node| node.labels().contains_key(CONTROL_PLANE_ROLE));
-        let is_peer =
-            |node: &&Node| self.options.peers.contains(&node.name_any()) && prerequisites::is_ready(node).is_ok();
-        let subjects = self.options.nodes.iter().map(|name| (name.clone(), Role::Subject));
-        let others = control_plane.map(|node| (node.name_any(), Role::ControlPlane)).into_iter();
-        let others = others.chain(all.iter().filter(is_peer).map(|node| (node.name_any(), Role::Peer)));
-        let mut cast: Vec<(String, Role)> = Vec::new();
-        for member in subjects.chain(others) {
-            if cast.iter().all(|(name, _)| *name != member.0) {
-                cast.push(member);
-            }
-        }
-        cast
+    async fn cast(&self, nodes: &Mirror<Node>) -> Vec<(String, Role)> {
+        let (all, options) = (nodes.all("listing nodes").await.unwrap_or_default(), &self.options);
+        let subjects = options.nodes.iter().map(|name| (name.clone(), Role::Subject));
+        let witness = all.iter().filter(|node| nodes::is_control_plane(node)).find(|node| {
+            !options.nodes.contains(&node.name_any())
+                && (options.promised || nodes::can_be_peer(node, &options.tolerate))
+        });
+        let peers = all.iter().filter(|node| options.peers.contains(&node.name_any()) && nodes::is_ready(node).is_ok());
+        let others = witness.map(|node| (node.name_any(), Role::ControlPlane)).into_iter();
+        let mut named = HashSet::new();
+        let members = subjects.chain(others).chain(peers.map(|node| (node.name_any(), Role::Peer)));
+        members.filter(|(name, _)| named.insert(name.clone())).collect()
+    }
+
+    fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn is_asked(&self, probe: Probe, role: Role) -> bool {
@@ -136,11 +163,14 @@ impl Prober {
 
     /// Why a probe cannot be tried on a node, going by what has been found so far.
     fn obstacle(&self, probe: Probe, node: &str) -> Option<Outcome> {
-        let findings = self.findings.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(skipped) = self.options.skipped(probe) {
+            return Some(skipped);
+        }
+        let findings = self.findings();
         probe.needs().iter().find_map(|&need| {
             // The cluster's DNS is recorded under the nodes to prove, and holds for every node.
-            let about = |finding: &&Finding| finding.probe == need && (finding.node == node || need == Probe::DnsReady);
-            let finding = findings.iter().find(about)?;
+            let node = if need == Probe::DnsReady { self.options.nodes.first()? } else { node };
+            let finding = &findings.all[*findings.places.get(&(need, node.to_owned()))?];
             match &finding.outcome {
                 Outcome::Observed => (!finding.is_clean()).then_some(Outcome::Blocked { by: need }),
                 // A cluster works without an agent or a proxy, but has no storage without a class.
@@ -150,7 +180,7 @@ impl Prober {
         })
     }
 
-    /// Runs a probe on a node and records its finding, unless it is not asked or something is in its way.
+    /// Runs a probe on a node and records its finding, unless it is not asked or has one already.
     async fn attempt(
         &self,
         probe: Probe,
@@ -159,79 +189,112 @@ impl Prober {
         work: impl Future<Output = Seen>,
         evidence: impl Future<Output = Vec<Evidence>>,
     ) {
-        if self.is_asked(probe, role) {
+        if self.is_asked(probe, role) && !self.findings().places.contains_key(&(probe, node.to_owned())) {
             let seen = match self.obstacle(probe, node) {
                 Some(outcome) => Err(outcome),
                 None => work.await,
             };
-            self.record(conclude(probe, node, seen, evidence).await);
+            self.record(self.conclude(probe, node, seen, evidence).await);
         }
     }
 
-    /// Awaits something once for the whole cluster, and records it under every node to prove.
+    /// Awaits something once for the whole cluster, and records it under every node to prove. Gives whether it applies.
     async fn for_cluster(
         &self,
         probe: Probe,
         work: impl Future<Output = Seen>,
         evidence: impl Future<Output = Vec<Evidence>>,
-    ) {
-        if self.options.wants(probe) {
-            let mut finding = conclude(probe, "", work.await, evidence).await;
-            for node in &self.options.nodes {
-                finding.node.clone_from(node);
-                self.record(finding.clone());
-            }
+    ) -> bool {
+        if !self.options.wants(probe) {
+            return false;
         }
+        let seen = ready(self.options.skipped(probe).map_or(Ok(()), Err)).and_then(|()| work).await;
+        let mut finding = self.conclude(probe, "", seen, evidence).await;
+        for (index, node) in self.options.nodes.iter().enumerate() {
+            finding.node.clone_from(node);
+            if index == self.options.concurrency {
+                finding.evidence.clear();
+            }
+            self.record(finding.clone());
+        }
+        !matches!(finding.outcome, Outcome::Skipped { .. })
     }
 
     fn record(&self, finding: Finding) {
         (self.listener)(&finding);
-        self.findings.lock().unwrap_or_else(PoisonError::into_inner).push(finding);
+        let Findings { all, places } = &mut *self.findings();
+        places.insert((finding.probe, finding.node.clone()), all.len());
+        all.push(finding);
     }
-}
 
-/// Makes a finding, with evidence if anything went wrong.
-async fn conclude(probe: Probe, node: &str, seen: Seen, evidence: impl Future<Output = Vec<Evidence>>) -> Finding {
-    let finding = match seen {
-        Ok(observations) => Finding::observed(probe, node, observations),
-        Err(outcome) => Finding::new(probe, node, outcome),
-    };
-    if finding.went_wrong() {
-        return finding.with_evidence(evidence.await);
+    /// Makes a finding, with evidence if anything went wrong.
+    async fn conclude(
+        &self,
+        probe: Probe,
+        node: &str,
+        seen: Seen,
+        evidence: impl Future<Output = Vec<Evidence>>,
+    ) -> Finding {
+        let finding = match seen {
+            Ok(observations) => Finding::observed(probe, node, observations),
+            Err(outcome) => Finding::new(probe, node, outcome),
+        };
+        if finding.went_wrong() {
+            let _turn = self.explaining.acquire().await;
+            return finding.with_evidence(evidence.await);
+        }
+        finding
     }
-    finding
 }
 
 impl Prepared {
-    /// Runs the probes and cleans up.
-    ///
-    /// To stop early, cancel the token and go on awaiting: cleanup then runs, with its own deadline.
-    /// Dropping the future leaves the namespace behind.
-    pub async fn probe(self, cancel: &CancellationToken) -> Report {
-        self.probe_and_inspect(cancel, std::future::ready).await
+    fn time_left(&self) -> Duration {
+        self.prober.options.deadlines.prerequisites.saturating_sub(self.began.elapsed())
     }
 
-    /// Like [`Prepared::probe`], but passes the report through `inspect` while the probe pods still exist.
-    ///
-    /// That is the moment to add facts that take a look from elsewhere. Cancelling drops `inspect` too.
-    pub async fn probe_and_inspect<F>(self, cancel: &CancellationToken, inspect: impl FnOnce(Report) -> F) -> Report
-    where
-        F: Future<Output = Report>,
-    {
-        let lab = Lab::new(&self.prober.client, &self.prober.options);
-        let so_far = || {
-            let findings = self.prober.findings.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            Report { findings, ..Report::default() }
+    /// On each node that gets findings, awaits the node itself and then a DaemonSet's pod.
+    async fn await_daemon(&self, probe: Probe, daemon: &Seen<Daemon>) {
+        let (prober @ Prober { client, options, .. }, nodes) = (&self.prober, &self.nodes);
+        let pods = &OnceLock::new();
+        let each = self.cast.iter().filter(|(_, role)| *role != Role::Peer).map(|(name, role)| async move {
+            let evidence = || evidence::unready_daemons(client, name);
+            let is_ready = prerequisites::node_ready(nodes, name, self.time_left(), options);
+            prober.attempt(Probe::NodeReady, name, *role, is_ready, evidence()).await;
+            let is_ready = async {
+                let daemon = daemon.as_ref().map_err(Outcome::clone)?;
+                let node = nodes.until(self.time_left(), "reading the node", || nodes.created(name)).await?.end;
+                let node = node.ok().flatten().ok_or_else(|| harness("reading the node", "it is gone"))?;
+                daemon.ready(pods.get_or_init(|| daemon.pods(client)), node, self.time_left(), options).await
+            };
+            prober.attempt(probe, name, *role, is_ready, evidence()).await;
+        });
+        join_all(each).await;
+    }
+
+    /// Awaits kube-proxy and DNS, once. Gives whether the cluster has a DNS Service.
+    async fn await_services(&self) -> bool {
+        let Prober { client, options, .. } = &self.prober;
+        let wait = || async {
+            let dns = self.prober.for_cluster(
+                Probe::DnsReady,
+                prerequisites::dns_ready(client, self.time_left(), options.promised),
+                evidence::selected_pods(client, "kube-system", services::DNS_LABEL),
+            );
+            tokio::join!(dns, self.await_daemon(Probe::ProxyReady, &self.proxy)).0
         };
-        // Opening is not cancelled, or the namespace could appear just after cleanup has looked for it.
-        let opened = lab.open().await;
-        let round = async {
-            let nodes = round::run(&self, &lab, opened).await;
-            inspect(Report { nodes, ..so_far() }).await
-        };
-        let report = cancel.run_until_cancelled(Box::pin(round)).await;
-        let report = report.unwrap_or_else(|| Report { cancelled: true, ..so_far() });
-        Report { cleanup_error: lab.close().await.err(), ..report }
+        *self.has_dns_service.get_or_init(wait).await
+    }
+
+    async fn with_supply(mut self) -> Prepared {
+        let Prober { client, options, .. } = &self.prober;
+        if options.wants(Probe::StorageClass) {
+            let class = ready(options.skipped(Probe::StorageClass).map_or(Ok(()), Err));
+            let class = class.and_then(|()| prerequisites::default_class(client));
+            self.supply = class.and_then(|class| Supply::of(client, class, options.promised)).await;
+            let seen = self.supply.as_ref().map(|supply| vec![supply.observe()]).map_err(Outcome::clone);
+            self.prober.for_cluster(Probe::StorageClass, ready(seen), ready(Vec::new())).await;
+        }
+        self
     }
 }
 

@@ -8,21 +8,38 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use nodeproof_agent::PORT;
-use nodeproof_model::{ErrorKind, ProbeError, Protocol};
-use serde_json::{Value, json};
+use nodeproof_model::{ErrorKind, Outcome, ProbeError, Protocol};
+use serde_json::json;
 
-use crate::{pods::POD_LABEL, poll::Unmet};
+use crate::{Seen, lab::Lab, pods::POD_LABEL, poll::Unmet};
 
 pub(crate) const DNS_SERVICE: &str = "kube-system/kube-dns";
+pub(crate) const DNS_PORT: u16 = 53;
 pub(crate) const DNS_LABEL: &str = "k8s-app=kube-dns";
+pub(crate) const NAME_LABEL: &str = "kubernetes.io/service-name";
 
-/// A NodePort Service in front of the pod of the same name.
-pub(crate) fn service(pod: &str) -> Value {
+/// A Service in front of the pod of the same name, in every family that the cluster has.
+///
+/// It has a NodePort unless the cluster refuses that, by a policy or because none is free.
+pub(crate) async fn create(lab: &Lab<'_>, pod: &str) -> Seen<Service> {
     let ports = Protocol::BOTH.map(|protocol| {
         let protocol = protocol.to_string();
         json!({ "name": protocol.to_lowercase(), "protocol": protocol, "port": PORT })
     });
-    json!({ "metadata": { "name": pod }, "spec": { "type": "NodePort", "selector": { POD_LABEL: pod }, "ports": ports } })
+    let of_type = |kind: &str| {
+        let spec = json!({ "type": kind, "ipFamilyPolicy": "PreferDualStack", "selector": { POD_LABEL: pod }, "ports": ports });
+        lab.create::<Service>(json!({ "metadata": { "name": pod }, "spec": spec }))
+    };
+    match of_type("NodePort").await {
+        Err(Outcome::Error { message }) if !lab.options.promised && message.to_lowercase().contains("nodeport") => {
+            of_type("ClusterIP").await
+        }
+        created => created,
+    }
+}
+
+pub(crate) fn cluster_ips(service: &Service) -> impl Iterator<Item = IpAddr> {
+    service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten()).filter_map(|address| address.parse().ok())
 }
 
 pub(crate) fn cluster_ip(service: &Service) -> Option<IpAddr> {
@@ -40,23 +57,30 @@ pub(crate) fn node_port(service: &Service, protocol: Protocol) -> Option<u16> {
     ports.iter().find(|port| port.protocol == Some(protocol.to_string()))?.node_port?.try_into().ok()
 }
 
-pub(crate) async fn slices(client: &Client, service: &Service) -> kube::Result<Vec<EndpointSlice>> {
+async fn slices(client: &Client, service: &Service) -> kube::Result<Vec<EndpointSlice>> {
     let api = Api::<EndpointSlice>::namespaced(client.clone(), &service.namespace().unwrap_or_default());
-    let selector = format!("kubernetes.io/service-name={}", service.name_any());
+    let selector = format!("{NAME_LABEL}={}", service.name_any());
     Ok(api.list(&ListParams::default().labels(&selector)).await?.items)
 }
 
 /// The ready endpoints in slices that this very Service owns. A namesake's slices are stale.
-fn ready_endpoints<'a>(service: &'a Service, slices: &'a [EndpointSlice]) -> impl Iterator<Item = &'a Endpoint> {
+fn ready_endpoints<'a>(
+    service: &'a Service,
+    slices: impl IntoIterator<Item = &'a EndpointSlice>,
+) -> impl Iterator<Item = &'a Endpoint> {
     let owned = |slice: &&EndpointSlice| {
         slice.owner_references().iter().any(|owner| Some(&owner.uid) == service.metadata.uid.as_ref())
     };
     // An unknown readiness counts as ready, as it does for kube-proxy.
     let ready = |endpoint: &&Endpoint| endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false);
-    slices.iter().filter(owned).flat_map(|slice| &slice.endpoints).filter(ready)
+    slices.into_iter().filter(owned).flat_map(|slice| &slice.endpoints).filter(ready)
 }
 
-pub(crate) fn lists_pod(service: &Service, slices: &[EndpointSlice], pod_uid: &str) -> Result<(), ProbeError> {
+pub(crate) fn lists_pod<'a>(
+    service: &'a Service,
+    slices: impl IntoIterator<Item = &'a EndpointSlice>,
+    pod_uid: &str,
+) -> Result<(), ProbeError> {
     let is_pod = |endpoint: &Endpoint| endpoint.target_ref.as_ref().and_then(|pod| pod.uid.as_deref()) == Some(pod_uid);
     if ready_endpoints(service, slices).any(is_pod) {
         return Ok(());
@@ -64,26 +88,38 @@ pub(crate) fn lists_pod(service: &Service, slices: &[EndpointSlice], pod_uid: &s
     Err(ErrorKind::NotReady.error("no EndpointSlice of the Service lists this run's pod as ready"))
 }
 
+#[derive(Clone)]
 pub(crate) struct ClusterDns {
     pub service: IpAddr,
     /// Each with the node that it is on.
-    pub endpoints: Vec<(IpAddr, Option<String>)>,
+    pub endpoints: Vec<(SocketAddr, Option<String>)>,
 }
 
 pub(crate) async fn cluster_dns(client: &Client) -> Result<ClusterDns, Unmet> {
     let api = Api::<Service>::namespaced(client.clone(), "kube-system");
-    let services = api.list(&ListParams::default().labels(DNS_LABEL)).await?;
+    let mut services = api.list(&ListParams::default().labels(DNS_LABEL)).await?.items;
+    // NodeLocal DNS adds a second one, for its own use.
+    services.sort_by_key(|service| service.name_any().ends_with("-upstream"));
     let found = services.iter().find_map(|service| Some((service, cluster_ip(service)?)));
     let (service, address) =
         found.ok_or_else(|| Unmet::Final(ErrorKind::NotFound.error("the cluster has no DNS Service")))?;
-    let slices = slices(client, service).await?;
-    let endpoints: Vec<_> = ready_endpoints(service, &slices)
-        .filter_map(|endpoint| Some((endpoint.addresses.first()?.parse().ok()?, endpoint.node_name.clone())))
-        .collect();
+    let endpoints = dns_endpoints(service, &slices(client, service).await?);
     if endpoints.is_empty() {
         return Err(ErrorKind::NotReady.error("the DNS Service has no ready endpoint").into());
     }
     Ok(ClusterDns { service: address, endpoints })
+}
+
+/// A server may listen on another port than its Service's, such as one that needs no privilege.
+fn dns_endpoints(service: &Service, slices: &[EndpointSlice]) -> Vec<(SocketAddr, Option<String>)> {
+    let of_slice = |slice| {
+        ready_endpoints(service, [slice]).filter_map(move |endpoint| {
+            let udp = slice.ports.iter().flatten().find(|port| port.protocol.as_deref() == Some("UDP"));
+            let port = udp.and_then(|port| port.port?.try_into().ok()).unwrap_or(DNS_PORT);
+            Some((SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, port), endpoint.node_name.clone()))
+        })
+    };
+    slices.iter().flat_map(of_slice).collect()
 }
 
 #[cfg(test)]
@@ -97,7 +133,19 @@ mod tests {
             "addressType": "IPv4",
             "endpoints": [{ "addresses": ["192.0.2.1"], "conditions": { "ready": ready }, "targetRef": { "uid": pod } }],
         });
-        lists_pod(&service, &[serde_json::from_value(slice).unwrap()], "this-pod").is_ok()
+        lists_pod(&service, [&serde_json::from_value(slice).unwrap()], "this-pod").is_ok()
+    }
+
+    #[test]
+    fn a_dns_server_is_asked_on_its_own_port() {
+        let service = serde_json::from_value(json!({ "metadata": { "uid": "dns" } })).unwrap();
+        let slice = json!({
+            "metadata": { "ownerReferences": [{ "uid": "dns" }] },
+            "ports": [{ "protocol": "TCP", "port": 9153 }, { "protocol": "UDP", "port": 1053 }],
+            "endpoints": [{ "addresses": ["192.0.2.1"] }],
+        });
+        let found = dns_endpoints(&service, &[serde_json::from_value(slice).unwrap()]);
+        assert_eq!(found, [("192.0.2.1:1053".parse().unwrap(), None)]);
     }
 
     #[test]

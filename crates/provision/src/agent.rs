@@ -2,7 +2,7 @@
 
 use std::{io::Cursor, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nodeproof_agent::{PATH_IN_IMAGE, Request};
 use nodeproof_host::{
     archive::{Layer, Writer},
@@ -10,57 +10,79 @@ use nodeproof_host::{
 };
 use serde_json::json;
 
-use crate::{BRIEF, Engine, Node, images, random_text};
+use crate::{BRIEF, Engine, Node, engine::image_architecture, images, random_text};
 
 pub(crate) const PATH_IN_NODE: &str = "/usr/local/bin/nodeproof-agent";
 
-/// The static Linux program that the binary carries.
+/// The static Linux programs that the binary carries.
 #[derive(Clone, Copy, Debug)]
 pub struct Agent {
-    pub program: &'static [u8],
-    /// As images name it.
-    pub architecture: &'static str,
+    /// By architecture, as images name it.
+    pub programs: &'static [(&'static str, &'static [u8])],
+    /// Of them all, short.
+    pub digest: &'static str,
 }
 
 impl Agent {
     /// Named after its content, so a kept cluster never runs an older agent. No registry has this name.
     pub fn image(&self) -> String {
-        format!("localhost/nodeproof-agent:{}", &sha256(self.program)[..12])
+        format!("localhost/nodeproof-agent:{}", self.digest)
     }
 
-    fn archive(&self, tag: &str) -> Result<Vec<u8>> {
+    pub fn program(&self, architecture: &str) -> Result<&'static [u8]> {
+        let found = self.programs.iter().find(|(known, _)| *known == architecture);
+        found.map(|(_, program)| *program).with_context(|| {
+            let known = self.programs.iter().map(|(known, _)| *known).collect::<Vec<_>>().join(" and ");
+            format!("this nodeproof has an agent for {known} nodes, and none for {architecture}; see docs/install.md")
+        })
+    }
+
+    /// The image under this name, as an archive.
+    pub fn archive(&self, name: &str, architecture: &str) -> Result<Vec<u8>> {
         let mut layer = Layer::new(&std::env::temp_dir())?;
-        layer.file(PATH_IN_IMAGE.trim_start_matches('/'), 0o755, self.program)?;
-        let mut writer = Writer::new(Vec::new(), self.architecture);
-        writer.image(tag, json!({ "Entrypoint": [PATH_IN_IMAGE], "User": "65532:65532" }), layer)?;
+        layer.file(PATH_IN_IMAGE.trim_start_matches('/'), 0o755, self.program(architecture)?)?;
+        let mut writer = Writer::new(Vec::new(), architecture);
+        writer.image(name, json!({ "Entrypoint": [PATH_IN_IMAGE], "User": "65532:65532" }), layer)?;
         writer.finish()
     }
 
-    /// Gives a node the image for its pods, and the program for itself.
+    /// Gives a node the image for its pods, unless it has that. It changes nothing else.
+    pub async fn load(&self, node: &Node, architecture: &str) -> Result<()> {
+        let held = node.run(&["ctr", "--namespace=k8s.io", "images", "ls", "--quiet"]).await?;
+        if held.lines().any(|name| name == self.image()) {
+            return Ok(());
+        }
+        images::load(node, Cursor::new(self.archive(&self.image(), architecture)?)).await
+    }
+
+    /// Gives a node of ours the image for its pods and the program for itself, whichever it lacks.
     pub async fn install(&self, node: &Node) -> Result<()> {
-        let image = Cursor::new(self.archive(&self.image())?);
-        tokio::try_join!(images::load(node, image), node.write(PATH_IN_NODE, "755", self.program)).map(drop)
+        let script = r#"uname -m; [ ! -e "$0" ] || sha256sum "$0"; ctr --namespace=k8s.io images ls --quiet"#;
+        let held = node.run(&["sh", "-ec", script, PATH_IN_NODE]).await?;
+        let architecture = image_architecture(held.lines().next().unwrap_or_default());
+        let program = self.program(architecture)?;
+        let image = async {
+            if held.lines().any(|name| name == self.image()) {
+                return Ok(());
+            }
+            images::load(node, Cursor::new(self.archive(&self.image(), architecture)?)).await
+        };
+        let file = async {
+            if held.contains(&sha256(program)) { Ok(()) } else { node.write(PATH_IN_NODE, "755", program).await }
+        };
+        tokio::try_join!(image, file).map(drop)
     }
 
     /// Shows that an engine starts privileged containers, by starting the agent in one.
     pub async fn try_privileged(&self, engine: &Engine) -> Result<()> {
-        let (ours, theirs) = (self.architecture, engine.architecture());
-        ensure!(ours == theirs, "this nodeproof was built for {ours} nodes, and the engine runs {theirs}");
         let tag = format!("localhost/nodeproof-trial:{}", random_text(12)?);
         let file = tempfile::NamedTempFile::new()?;
-        std::fs::write(&file, self.archive(&tag)?)?;
+        std::fs::write(&file, self.archive(&tag, engine.architecture())?)?;
         images::load_into_engine(engine, file.path()).await?;
 
         let mut run = engine.cli();
-        run.args([
-            "run",
-            "--rm",
-            "--privileged",
-            "--network=none",
-            &tag,
-            "run",
-            &json!(Request::default()).to_string(),
-        ]);
+        run.args(["run", "--rm", "--privileged", "--network=none", &tag, "run"])
+            .arg(json!(Request::default()).to_string());
         let outcome = process::output(&mut run, Duration::from_secs(20)).await;
         let removed = process::output(engine.cli().args(["image", "rm", &tag]), BRIEF).await;
         outcome.context("the engine cannot run privileged containers").and(removed).map(drop)

@@ -1,18 +1,18 @@
 //! One cluster's containers and network on an engine, and their removal.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use bollard::{
     models::ContainerCreateBody,
-    query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions},
+    query_parameters::{CreateContainerOptions, ListContainersOptions},
 };
 use futures::future::try_join_all;
 use nodeproof_host::{retry, within};
 use nodeproof_model::{Plan, Topology, Version};
 use tokio_util::task::TaskTracker;
 
-use crate::{Engine, Node, OWNER_LABEL, images, network, optional};
+use crate::{Engine, Node, OWNER_LABEL, images, kind, network, optional};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -80,12 +80,7 @@ impl Cluster {
         self.creating.reopen();
         let container = optional(self.engine.docker.inspect_container(name, None).await)?;
         let owner = container.and_then(|container| container.config?.labels?.remove(OWNER_LABEL));
-        if owner.as_ref() == Some(&self.id) { self.discard(name).await } else { Ok(()) }
-    }
-
-    async fn discard(&self, container: &str) -> Result<()> {
-        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        optional(self.engine.docker.remove_container(container, Some(options)).await).map(drop)
+        if owner.as_ref() == Some(&self.id) { self.engine.remove_container(name).await } else { Ok(()) }
     }
 
     async fn await_creations(&self) -> Result<()> {
@@ -116,18 +111,25 @@ impl Cluster {
         Ok(())
     }
 
-    /// Removes this cluster's containers, their volumes and its networks, and nothing else.
-    pub async fn tear_down(&self) -> Result<()> {
-        let settled = self.await_creations().await;
+    /// Removes this cluster's containers, their volumes and its networks, and nothing else. `directory` is its own.
+    pub async fn tear_down(&self, directory: &Path) -> Result<()> {
+        let settled = self.await_creations().await.and(kind::outlast(self, directory).await);
         retry(Duration::from_secs(60), "removing the cluster", || self.remove()).await.and(settled)
     }
 
     async fn remove(&self) -> Result<()> {
+        let networks = self.remove_containers().await?;
         let docker = &self.engine.docker;
-        let networks = network::labelled(&self.engine, &format!("{OWNER_LABEL}={}", self.id)).await?;
+        try_join_all(networks.iter().map(async |network| optional(docker.remove_network(network).await)))
+            .await
+            .map(drop)
+    }
 
-        let all = docker.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })).await?;
-        let ours = all.into_iter().filter(|container| {
+    /// Gives the cluster's networks.
+    pub(crate) async fn remove_containers(&self) -> Result<Vec<String>> {
+        let networks = network::labelled(&self.engine, &format!("{OWNER_LABEL}={}", self.id)).await?;
+        let all = ListContainersOptions { all: true, ..Default::default() };
+        let ours = self.engine.docker.list_containers(Some(all)).await?.into_iter().filter(|container| {
             let label = |key| container.labels.as_ref().and_then(|labels| labels.get(key));
             // kind's container cannot carry our label. It is ours if kind put it on our network.
             let network = container.host_config.as_ref().and_then(|host| host.network_mode.as_ref());
@@ -135,9 +137,8 @@ impl Cluster {
             label(OWNER_LABEL) == Some(&self.id)
                 || on_network && label("io.x-k8s.kind.cluster") == Some(&self.plan.cluster)
         });
-        try_join_all(ours.filter_map(|container| container.id).map(async |id| self.discard(&id).await)).await?;
-        try_join_all(networks.iter().map(async |network| optional(docker.remove_network(network).await)))
-            .await
-            .map(drop)
+        let ids: Vec<String> = ours.filter_map(|container| container.id).collect();
+        try_join_all(ids.iter().map(|id| self.engine.remove_container(id))).await?;
+        Ok(networks)
     }
 }

@@ -15,7 +15,7 @@ use nodeproof_model::{ErrorKind, Observation, Path, Readdressed};
 use crate::{
     ApiAccess, BRIEF, Cluster, Node,
     control_plane::{self, KUBEADM_CONFIG},
-    look,
+    explained, look,
 };
 
 const CERTIFICATE: &str = "/etc/kubernetes/pki/apiserver.crt";
@@ -34,7 +34,7 @@ pub struct Comeback<'a> {
 /// Does `work` as one observation. Whatever goes wrong with it is of the given kind.
 async fn observe(path: Path, target: &str, kind: ErrorKind, work: impl Future<Output = Result<String>>) -> Observation {
     let start = Instant::now();
-    let mut seen = Observation::new(path, target, work.await.map_err(|error| kind.error(format!("{error:#}"))));
+    let mut seen = Observation::new(path, target, work.await.map_err(|error| kind.error(explained(&error))));
     seen.elapsed_ms = start.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
     seen
 }

@@ -118,6 +118,11 @@ impl ApiAccess {
         Ok(ApiAccess { client: client(&kubeconfig, None).await?, kubeconfig, forwarder })
     }
 
+    pub async fn is_ready(&self) -> bool {
+        let ask = async { Ok(self.client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?) };
+        within(Duration::from_secs(5), "asking", ask).await.is_ok()
+    }
+
     /// Whether the kubeconfig leads through this process, and so works only while this value lives.
     pub fn is_forwarded(&self) -> bool {
         self.forwarder.is_some()

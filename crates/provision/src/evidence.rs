@@ -16,7 +16,7 @@ use nodeproof_host::within;
 use nodeproof_model::Evidence;
 use serde_json::json;
 
-use crate::{Node, calico};
+use crate::{Node, calico, explained};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Short, since the kubelet that would serve a log may be the very thing that is broken.
@@ -43,7 +43,9 @@ const FROM_NODE: [(&str, &str); 4] = [
 
 /// What could not be had is said in its place, so collecting never fails.
 async fn collect(title: String, work: impl Future<Output = Result<String>>) -> Evidence {
-    let text = within(PATIENCE, "waiting", work).await.unwrap_or_else(|error| format!("(not available: {error:#})"));
+    let text = within(PATIENCE, "waiting", work)
+        .await
+        .unwrap_or_else(|error| format!("(not available: {})", explained(&error)));
     Evidence { title, text }
 }
 
@@ -134,7 +136,7 @@ pub async fn of_calico(client: &Client, node: &str) -> Evidence {
             let log =
                 within(LOG_PATIENCE, "waiting for the log", async { Ok(pods.logs(&pod.name_any(), &params).await?) })
                     .await;
-            let log = log.unwrap_or_else(|error| format!("(not available: {error:#})"));
+            let log = log.unwrap_or_else(|error| format!("(not available: {})", explained(&error)));
             text += &format!("\nWarnings and errors of {}:\n", pod.name_any());
             text.extend(
                 log.lines().filter(|line| !line.contains("[INFO]")).take(60).map(|line| format!("{line:.400}\n")),

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use futures::TryStreamExt;
-use nodeproof_host::{archive, process, within};
+use nodeproof_host::{Home, archive, blocking, process, sha256, within, write_atomically};
 use nodeproof_model::{Image, Version};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -17,6 +17,9 @@ use crate::{BRIEF, Engine, Node, optional};
 /// A registry that has not answered by then counts as out of reach.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
 const TRANSFER: Duration = Duration::from_secs(20 * 60);
+
+/// In a node image: the images that were put into it, a line for each.
+pub const BUILT_IN: &str = "/kind/built-in-images";
 
 /// The images that kind v0.31.0 was released with: minor, patch and digest.
 const STOCK: [(u16, u16, &str); 5] = [
@@ -63,13 +66,20 @@ async fn pull(engine: &Engine, reference: &str) -> Result<()> {
     process::finish("docker pull", child, group, TRANSFER).await.map(drop)
 }
 
-/// The versions that a node image's kubelet and kubeadm give for themselves.
-pub async fn program_versions(engine: &Engine, reference: &str) -> Result<(Version, Version)> {
-    let mut ask = engine.cli();
-    ask.args(["run", "--rm", "--network=none", "--entrypoint=sh", "--", reference, "-ec"]);
-    ask.arg("test -f /kind/version; kubelet --version; kubeadm version --output=short");
-    let text =
-        process::output(&mut ask, BRIEF).await.with_context(|| format!("{reference} is not a kind node image"))?;
+/// The versions that a node image's kubelet and kubeadm give for themselves. An image is asked only once.
+pub async fn program_versions(home: &Home, engine: &Engine, image: &Image) -> Result<(Version, Version)> {
+    let (reference, noted) = (&image.reference, home.cache("versions")?.join(sha256(format!("{:?}", image.id))));
+    let text = match std::fs::read_to_string(&noted).ok().filter(|_| image.id.is_some()) {
+        Some(text) => text,
+        None => {
+            let mut ask = engine.cli();
+            ask.args(["run", "--rm", "--network=none", "--entrypoint=sh", "--", reference, "-ec"]);
+            ask.arg("test -f /kind/version; kubelet --version; kubeadm version --output=short");
+            let text = process::output(&mut ask, BRIEF).await;
+            let text = text.with_context(|| format!("{reference} is not a kind node image"))?;
+            write_atomically(&noted, text.as_bytes(), 0o644).map(|()| text)?
+        }
+    };
     match text.split_whitespace().collect::<Vec<_>>().as_slice() {
         [.., kubelet, kubeadm] => Ok((parse_version(kubelet)?, parse_version(kubeadm)?)),
         _ => Err(anyhow!("the programs in {reference} name no version")),
@@ -77,7 +87,7 @@ pub async fn program_versions(engine: &Engine, reference: &str) -> Result<(Versi
 }
 
 /// Reads a version, passing over the suffix of a pre-release or a build.
-pub(crate) fn parse_version(text: &str) -> Result<Version> {
+pub fn parse_version(text: &str) -> Result<Version> {
     Ok(text.split(['-', '+']).next().unwrap_or_default().parse()?)
 }
 
@@ -99,9 +109,21 @@ pub async fn save(engine: &Engine, references: &[&str], path: &Path) -> Result<(
     write.await.with_context(|| format!("saving {} to {}", references.join(", "), path.display()))
 }
 
+/// Loads each archive that has an image which the node lacks.
 pub async fn load_files(node: &Node, archives: &[PathBuf]) -> Result<()> {
     for path in archives {
-        let load = async { load(node, archive::open(path)?).await };
+        let load = async {
+            let file = path.clone();
+            let listed = blocking(move || archive::list(&file)).await?;
+            // A node image says which images it was built with. Loading another under one of their names undoes that.
+            let script = r#"[ -e "$0" ] || exit 0; cat "$0""#;
+            let built_in = node.run(&["sh", "-c", script, BUILT_IN]).await?;
+            if listed.iter().all(|image| built_in.lines().any(|line| image.id.is_some() && line == image.line())) {
+                return Ok(());
+            }
+            node.run(&["rm", "-f", BUILT_IN]).await?;
+            load(node, archive::open(path)?).await
+        };
         load.await.with_context(|| format!("loading {}", path.display()))?;
     }
     Ok(())

@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::FutureExt;
-use nodeproof_host::{Home, conda, download, process, retry};
+use nodeproof_host::{Home, Lock, conda, download, process, retry};
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Cluster, optional};
+use crate::{BRIEF, Cluster, optional, tuning};
 
 const VERSION: &str = "0.31.0";
 /// The release's binaries: the platform as Rust names it and as kind does, and the SHA-256.
@@ -31,6 +31,8 @@ pub const KUBEADM_PATCH_LABEL: &str = "nodeproof.kubeadm-patch";
 
 /// What kind exports, in the cluster's directory.
 const KUBECONFIG: &str = "kubeconfig";
+/// There too. kind holds it for as long as it runs.
+const RUNNING: &str = "kind.lock";
 
 pub struct Kind {
     program: PathBuf,
@@ -56,6 +58,10 @@ impl Kind {
         bail!("kind v{VERSION} cannot be had; put it on PATH{reasons}")
     }
 
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     pub fn describe(&self) -> String {
         format!("v{VERSION} from {}", self.source)
     }
@@ -65,7 +71,7 @@ impl Kind {
         let labels = cluster.engine.docker.inspect_image(image).await?.config.and_then(|config| config.labels);
         let patch = labels.and_then(|mut labels| labels.remove(KUBEADM_PATCH_LABEL));
         let config_file = directory.join("kind.json");
-        std::fs::write(&config_file, with_image(config.clone(), image, patch).to_string())?;
+        std::fs::write(&config_file, with_image(config.clone(), image, patch, cluster.plan.kubernetes).to_string())?;
 
         let mut command = cluster.engine.command(&self.program);
         command.args(["create", "cluster", "--retain", "--name", &cluster.plan.cluster]);
@@ -77,6 +83,7 @@ impl Kind {
         let abandoned = CancellationToken::new();
         let _on_drop = abandoned.clone().drop_guard();
         let node = cluster.control_plane();
+        let (child, group) = process::spawn_with(&mut command, Lock::for_child(&directory.join(RUNNING))?)?;
         let run = async move {
             let may_end = async {
                 abandoned.cancelled().await;
@@ -86,12 +93,24 @@ impl Kind {
                 .await
             };
             tokio::select! {
-                outcome = process::output(&mut command, Duration::from_secs(6 * 60)) => outcome.map(drop),
+                outcome = process::finish("kind", child, group, Duration::from_secs(6 * 60)) => outcome.map(drop),
                 _ = may_end => Ok(()),
             }
         };
         cluster.creating.spawn(run).await?
     }
+}
+
+/// Waits out a kind that has outlived a killed run, and could yet make a container. With its node gone, it soon gives up.
+pub(crate) async fn outlast(cluster: &Cluster, directory: &Path) -> Result<()> {
+    retry(BRIEF, "waiting for kind to end", || async {
+        if Lock::is_held(&directory.join(RUNNING)) {
+            cluster.remove_containers().await?;
+            bail!("it is still running");
+        }
+        Ok(())
+    })
+    .await
 }
 
 /// Package managers build kind themselves, so here the version decides and not a checksum.
@@ -117,13 +136,11 @@ async fn from_conda(home: &Home) -> Result<PathBuf> {
 }
 
 /// Our patches go first, so that the user's have the last word.
-fn with_image(mut config: Value, image: &str, of_image: Option<String>) -> Value {
+fn with_image(mut config: Value, image: &str, of_image: Option<String>, version: nodeproof_model::Version) -> Value {
     config["nodes"][0]["image"] = json!(image);
-    // There is no one to elect. With a lease, both exit whenever the API server restarts, and back off for minutes.
-    let alone = json!({ "extraArgs": { "leader-elect": "false" } });
-    let alone = json!({ "kind": "ClusterConfiguration", "controllerManager": alone, "scheduler": alone }).to_string();
     let own = config["kubeadmConfigPatches"].as_array().cloned().unwrap_or_default();
-    config["kubeadmConfigPatches"] = of_image.into_iter().chain([alone]).map(Value::from).chain(own).collect();
+    config["kubeadmConfigPatches"] =
+        of_image.into_iter().chain([tuning::control_plane(version).to_string()]).map(Value::from).chain(own).collect();
     config
 }
 

@@ -37,6 +37,18 @@ pub(crate) struct Attached {
 }
 
 impl Node {
+    /// Sees to it that nothing frozen in the container holds up `work`, which ends it.
+    pub(crate) async fn while_killing<T>(&self, work: impl Future<Output = T>) -> T {
+        let groups = async {
+            let id = self.docker.inspect_container(&self.name, None).await.ok().and_then(|found| found.id);
+            // Where the private engine puts a container, and Docker's two cgroup drivers.
+            let places =
+                |id| [format!("nodeproof/{id}"), format!("docker/{id}"), format!("system.slice/docker-{id}.scope")];
+            id.into_iter().flat_map(places).collect()
+        };
+        nodeproof_host::freezer::thawing(groups, work).await
+    }
+
     pub(crate) fn new(docker: Docker, name: &str) -> Node {
         Node { docker, name: name.to_owned() }
     }
@@ -145,8 +157,12 @@ impl Node {
     ///
     /// Rules go in separate tables because Felix and kube-proxy rewrite theirs.
     pub(crate) async fn set_table(&self, name: &str, chains: &str) -> Result<()> {
-        let rules = format!("table ip {name}\ndelete table ip {name}\ntable ip {name} {{\n{chains}\n}}\n");
-        self.feed(&["nft", "-f", "-"], std::io::Cursor::new(rules), BRIEF).await.map(drop)
+        self.feed(&["nft", "-f", "-"], std::io::Cursor::new(Node::table(name, chains)), BRIEF).await.map(drop)
+    }
+
+    /// The commands for nft that do so.
+    pub(crate) fn table(name: &str, chains: &str) -> String {
+        format!("table ip {name}\ndelete table ip {name}\ntable ip {name} {{\n{chains}\n}}\n")
     }
 
     pub(crate) async fn delete_table(&self, name: &str) -> Result<()> {

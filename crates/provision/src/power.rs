@@ -21,7 +21,7 @@ const GRACE_SECONDS: i32 = 10;
 
 pub async fn stop(node: &Node) -> Result<()> {
     let options = StopContainerOptions { t: Some(GRACE_SECONDS), ..Default::default() };
-    Ok(node.docker.stop_container(&node.name, Some(options)).await?)
+    Ok(node.while_killing(node.docker.stop_container(&node.name, Some(options))).await?)
 }
 
 /// Starts a node's container, and waits for its containerd.
@@ -29,6 +29,17 @@ pub async fn start(node: &Node) -> Result<()> {
     // The console still holds what earlier boots printed.
     let earlier = console(node).await?.len();
     node.docker.start_container(&node.name, None).await?;
+    await_boot(node, earlier).await
+}
+
+/// Waits for the containerd of a node that someone else is about to create and start.
+pub async fn await_first_boot(node: &Node) -> Result<()> {
+    let is_started = || async { node.is_running().await?.then_some(()).context("it is not running") };
+    retry(BOOT, &format!("waiting for {}", node.name), is_started).await?;
+    await_boot(node, 0).await
+}
+
+async fn await_boot(node: &Node, earlier: usize) -> Result<()> {
     // On cgroup v2, an exec before systemd has set itself up would spoil the root cgroup.
     within(BOOT, &format!("waiting for {} to boot", node.name), await_systemd(node, earlier)).await?;
     retry(BOOT, "waiting for containerd", || node.run(&["ctr", "version"])).await.map(drop)

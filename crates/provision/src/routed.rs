@@ -13,6 +13,11 @@ use serde_json::json;
 use crate::{BRIEF, Cluster, Node, split};
 
 pub(crate) const CONFIG: &str = "/etc/cni/net.d/10-routed.conflist";
+/// The configuration comes last, because that is what turns the node Ready.
+const INSTALL: &str = r#"printf %s "$1" | ip -batch -
+    printf %s "$2" | nft -f -
+    printf %s "$3" | sed "s/\"MTU\"/$(sort -n /sys/class/net/eth*/mtu | head -n 1)/" >"$4.new"
+    mv "$4.new" "$4""#;
 
 /// Connects the pods of every node that runs and has registered. It may be repeated after any change.
 pub async fn install(cluster: &Cluster, client: &Client) -> Result<()> {
@@ -30,20 +35,14 @@ pub async fn install(cluster: &Cluster, client: &Client) -> Result<()> {
         // Without the last route, packets for pods that are out of reach would leave by the default one.
         let pods = cluster.plan.pod_range;
         let routes: String = peers.filter_map(route).chain([format!("route replace unreachable {pods}\n")]).collect();
-        node.feed(&["ip", "-batch", "-"], std::io::Cursor::new(routes), BRIEF).await?;
         if cluster.plan.topology == (Topology::Split { exposure: Exposure::Full }) {
             split::deliver(cluster, *range, &node.name).await?;
         }
-
         let masquerade = format!("ip saddr {pods} ip daddr != {pods} masquerade");
         let chain = format!("chain leaving {{ type nat hook postrouting priority 110; {masquerade}; }}");
-        node.set_table("nodeproof-routed", &chain).await?;
-
-        let mtu: u32 = node.run(&["sh", "-c", "sort -n /sys/class/net/eth*/mtu | head -n 1"]).await?.trim().parse()?;
         let ipam = json!({ "type": "host-local", "ranges": [[{ "subnet": *range }]], "routes": [{ "dst": "0.0.0.0/0" }] });
-        let list = json!({ "cniVersion": "1.0.0", "name": "routed", "plugins": [{ "type": "ptp", "mtu": mtu, "ipam": ipam }] });
-        // Last, because this is what turns the node Ready.
-        node.write(CONFIG, "644", list.to_string()).await
+        let list = json!({ "cniVersion": "1.0.0", "name": "routed", "plugins": [{ "type": "ptp", "mtu": "MTU", "ipam": ipam }] });
+        node.shell(INSTALL, &[&routes, &Node::table("nodeproof-routed", &chain), &list.to_string(), CONFIG]).await
     }))
     .await
     .map(drop)

@@ -26,7 +26,8 @@ impl Shelf {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut archives: Vec<PathBuf> =
             entries.filter(|path| path.extension().is_some_and(|it| it == "tar")).collect();
-        archives.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+        archives
+            .sort_by_cached_key(|path| (path.symlink_metadata().and_then(|file| file.modified()).ok(), path.clone()));
         archives
     }
 
@@ -35,6 +36,13 @@ impl Shelf {
         let file = self.scratch()?;
         tokio::fs::copy(source, &file).await.with_context(|| format!("copying {}", source.display()))?;
         self.put(file).await
+    }
+
+    /// Takes no copy, for a cluster that will not outlive its run.
+    pub fn link(&self, source: &Path) -> Result<()> {
+        fs::create_dir_all(&self.0)?;
+        let place = self.0.join(format!("given-{:03}.tar", self.archives().len()));
+        Ok(std::os::unix::fs::symlink(std::path::absolute(source)?, place)?)
     }
 
     pub async fn save(&self, engine: &Engine, references: &[&str]) -> Result<PathBuf> {

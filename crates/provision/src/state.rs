@@ -15,6 +15,8 @@ use crate::random_text;
 
 const FORMAT: u32 = 1;
 const FILE: &str = "cluster.json";
+/// Begins the name of a directory that is being removed. No cluster's name has a dot.
+const GONE: &str = ".gone-";
 
 /// Written before anything is created on the engine, so that `down` can always find it all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,10 +81,29 @@ impl State {
 
     /// The names of all clusters, in order.
     pub fn names(home: &Home) -> Result<Vec<String>> {
-        let entries = fs::read_dir(home.state("clusters")?)?.flatten().filter(|entry| entry.path().join(FILE).exists());
+        let mut names = State::places(home)?;
+        names.retain(|name| State::directory(home, name).is_ok_and(|directory| directory.join(FILE).exists()));
+        Ok(names)
+    }
+
+    /// The names that have a directory, in order. A run that has just begun has no more than that.
+    pub fn places(home: &Home) -> Result<Vec<String>> {
+        let entries = fs::read_dir(home.state("clusters")?)?.flatten().filter(|entry| entry.path().is_dir());
         let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.retain(|name| !name.starts_with(GONE));
         names.sort();
         Ok(names)
+    }
+
+    /// Finishes removals that were cut short.
+    pub fn tidy(home: &Home) -> Result<()> {
+        for entry in fs::read_dir(home.state("clusters")?)?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(GONE) {
+                // Its own run may be at it too.
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        Ok(())
     }
 }
 
@@ -96,23 +117,21 @@ pub struct Claim {
 impl Claim {
     /// Gives `None` if another process has the claim.
     pub fn take(home: &Home, name: &str) -> Result<Option<Claim>> {
-        let directory = home.state(&format!("clusters/{name}"))?;
         // Whoever only asks whether it is held has the lock for an instant.
         for _ in 0..5 {
-            if let Some(lock) = Lock::try_exclusive(&directory.join("lock"))? {
-                return Ok(Some(Claim { directory, _lock: lock }));
+            let directory = home.state(&format!("clusters/{name}"))?;
+            match Lock::try_exclusive(&directory.join("lock")) {
+                Ok(Some(lock)) if directory.exists() => return Ok(Some(Claim { directory, _lock: lock })),
+                Err(error) if directory.exists() => return Err(error),
+                // Its holder may have just forgotten it.
+                _ => std::thread::sleep(std::time::Duration::from_millis(10)),
             }
-            std::thread::sleep(std::time::Duration::from_millis(10));
         }
         Ok(None)
     }
 
     pub fn is_held(home: &Home, name: &str) -> Result<bool> {
-        // Creates no file, which would get in the way of a teardown.
-        let lock = fs::File::open(State::directory(home, name)?.join("lock"));
-        Ok(lock.is_ok_and(|lock| {
-            matches!(lock.try_lock_shared().map(|()| lock.unlock()), Err(fs::TryLockError::WouldBlock))
-        }))
+        Ok(Lock::is_held(&State::directory(home, name)?.join("lock")))
     }
 
     pub fn directory(&self) -> &Path {
@@ -124,6 +143,11 @@ impl Claim {
     }
 
     pub fn forget(&self) -> Result<()> {
-        fs::remove_dir_all(&self.directory).with_context(|| format!("removing {}", self.directory.display()))
+        // Moved away first, so that no one who comes for the claim meanwhile puts a file in the way.
+        let gone = self.directory.with_file_name(format!("{GONE}{}", random_text(12)?));
+        fs::rename(&self.directory, &gone).with_context(|| format!("removing {}", self.directory.display()))?;
+        // What stays is taken for a leftover later.
+        let _ = fs::remove_dir_all(gone);
+        Ok(())
     }
 }

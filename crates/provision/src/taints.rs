@@ -17,9 +17,9 @@ pub async fn restore_control_plane(client: &Client, node: &str) -> Result<()> {
     set(client, node, CONTROL_PLANE_ROLE, true).await.map(drop)
 }
 
-/// Lets a worker out of quarantine. Gives whether it had been in it.
-pub async fn release(client: &Client, node: &str) -> Result<bool> {
-    set(client, node, QUARANTINE_TAINT, false).await
+/// Takes the taints with this key off a node, whatever their effect. Gives whether it had any.
+pub async fn release(client: &Client, node: &str, key: &str) -> Result<bool> {
+    set(client, node, key, false).await
 }
 
 /// Whether a worker has registered and is out of quarantine.

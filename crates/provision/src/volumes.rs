@@ -10,7 +10,7 @@ use kube::{
 use nodeproof_host::within;
 use serde_json::json;
 
-use crate::{BRIEF, Cluster, random_text};
+use crate::{BRIEF, Cluster, found, random_text};
 
 /// Marks a StorageClass whose volumes we have to supply, and those volumes. No other is touched.
 pub const LABEL: &str = "nodeproof/static-volumes";
@@ -18,17 +18,16 @@ const DIRECTORY: &str = "/var/nodeproof-volumes";
 /// Where volumes are on a node: ours, and those of the stock image's provisioner.
 pub(crate) const DIRECTORIES: [&str; 2] = [DIRECTORY, "/var/local-path-provisioner"];
 
-/// Gives each worker an unused volume, since one serves a single claim.
+/// Gives each worker a volume more if it has fewer unused ones than `wanted`, since one serves a single claim.
 ///
 /// Gives whether the cluster has such a class at all.
-pub async fn supply(cluster: &Cluster, client: &Client, workers: &[String]) -> Result<bool> {
+pub async fn supply(cluster: &Cluster, client: &Client, workers: &[String], wanted: usize) -> Result<bool> {
     within(BRIEF, "supplying volumes", async {
         let ours = ListParams::default().labels(LABEL);
-        let classes = Api::<StorageClass>::all(client.clone()).list(&ours).await?;
+        let (classes, api) = (Api::<StorageClass>::all(client.clone()), Api::<PersistentVolume>::all(client.clone()));
+        let (classes, volumes) = tokio::try_join!(classes.list(&ours), api.list(&ours))?;
         let Some(class) = classes.iter().next() else { return Ok(false) };
 
-        let api = Api::<PersistentVolume>::all(client.clone());
-        let volumes = api.list(&ours).await?;
         // Only what a probe has used is thrown away: the user's claims may be of this class too.
         let spent = volumes.iter().filter(|volume| {
             let claim = volume.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref());
@@ -36,15 +35,16 @@ pub async fn supply(cluster: &Cluster, client: &Client, workers: &[String]) -> R
             released
                 && claim.and_then(|claim| claim.namespace.as_ref()).is_some_and(|name| name.starts_with("nodeproof-"))
         });
-        for volume in spent {
-            api.delete(&volume.name_any(), &DeleteParams::default()).await?;
-        }
+        let discard =
+            async |volume: &PersistentVolume| found(api.delete(&volume.name_any(), &DeleteParams::default()).await);
+        let discarded = try_join_all(spent.map(discard));
         let is_free_on = |volume: &PersistentVolume, worker: &String| {
             volume.labels().get(LABEL) == Some(worker)
                 && volume.spec.as_ref().is_some_and(|spec| spec.claim_ref.is_none())
         };
-        let lacking = workers.iter().filter(|worker| !volumes.iter().any(|volume| is_free_on(volume, worker)));
-        try_join_all(lacking.map(|worker| add(cluster, &api, class, worker))).await?;
+        let lacking =
+            workers.iter().filter(|worker| volumes.iter().filter(|it| is_free_on(it, worker)).count() < wanted);
+        tokio::try_join!(discarded, try_join_all(lacking.map(|worker| add(cluster, &api, class, worker))))?;
         Ok(true)
     })
     .await

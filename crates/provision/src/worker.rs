@@ -145,8 +145,9 @@ pub struct FailedJoin {
 
 impl Invitation {
     pub async fn issue(cluster: &Cluster, client: &Client, worker: &str) -> Result<Invitation> {
-        let ca_hash = ca_hash(&cluster.control_plane().run(&["cat", "/etc/kubernetes/pki/ca.crt"]).await?)?;
-        let now = cluster_time(cluster).await?;
+        let printed = cluster.control_plane().run(&["sh", "-ec", "date +%s; cat /etc/kubernetes/pki/ca.crt"]).await?;
+        let (now, certificate) = printed.split_once('\n').context("the control plane has no CA")?;
+        let (now, ca_hash) = (Timestamp::from_second(now.parse()?)?, ca_hash(certificate)?);
         let (id, secret) = (random_text(6)?, random_text(16)?);
         let token = serde_json::from_value(json!({
             "metadata": { "name": format!("bootstrap-token-{id}"), "labels": { TOKEN_LABEL: worker } },

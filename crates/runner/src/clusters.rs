@@ -103,10 +103,22 @@ pub(crate) fn claim(home: &Home, name: &str) -> Result<(State, Claim), Error> {
 
 pub async fn down(home: &Home, name: &str) -> Result<(), Error> {
     let (state, claim) = claim(home, name)?;
-    let opened = Opened::of(home, &state).await?;
+    Ok(remove(home, &state, &claim).await?)
+}
+
+pub(crate) async fn remove(home: &Home, state: &State, claim: &Claim) -> Result<()> {
+    let opened = Opened::of(home, state).await?;
+    dismantle(home, &opened.cluster, claim).await.and(opened.close().await)
+}
+
+/// The state outlives a teardown that fails, so that a later command can try again.
+pub(crate) async fn dismantle(home: &Home, cluster: &Cluster, claim: &Claim) -> Result<()> {
     let stopped = forwarding::stop(claim.directory()).await;
-    let removed = opened.cluster.tear_down().await.and(stopped).and_then(|()| claim.forget());
-    Ok(removed.and(opened.close().await)?)
+    let removed = async {
+        cluster.tear_down(claim.directory()).await?;
+        nodeproof_offline::clear_cut_builds(home, &cluster.engine).await
+    };
+    removed.await.and(stopped).and_then(|()| claim.forget())
 }
 
 /// A cluster together with a hold on its engine.

@@ -4,19 +4,20 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nodeproof_model::{Change, Command, Condition, EventKind, Fault, Run, Verdict, text::count};
-use nodeproof_plan::{Flags, Resolved, Scenario};
+use nodeproof_plan::{Flags, Resolved, Scenario, preflight::ControlPlane};
 use nodeproof_provision::{
-    Cluster, Shelf, evidence,
+    Cluster, evidence,
     state::{Claim, State},
 };
 
 use crate::{
-    Context, Error, Interrupted, UserCommand,
+    Context, Error, Interrupted, UserCommand, clusters,
     engines::Lease,
     fitness::Survey,
-    forwarding, leases,
-    materials::{Materials, Quartermaster, Supplied},
+    leases, leftovers,
+    materials::{Materials, Supplied},
     proof::Ask,
+    provisioning::Made,
     recorder::Recorder,
     session::Session,
 };
@@ -25,6 +26,7 @@ pub struct E2e {
     pub scenario: Scenario,
     pub flags: Flags,
     pub calico_manifest: Option<PathBuf>,
+    pub cni_manifest: Option<PathBuf>,
     pub image_archives: Vec<PathBuf>,
     /// Names outside the cluster for pods to look up.
     pub resolve: Vec<String>,
@@ -51,7 +53,9 @@ impl Keep {
 }
 
 pub async fn e2e(context: &Context, request: E2e) -> Result<Run, Error> {
-    let supplied = Supplied::read(request.calico_manifest.as_deref(), &request.image_archives).await?;
+    let supplied = Supplied::read(&request).await?;
+    // First, since a killed run may hold this very name or these ranges.
+    let left = leftovers::clusters(&context.home, &context.cancel).await?;
     let (resolved, claim) = leases::reserve(&context.home, &request.scenario, &request.flags).await?;
     let plan = &resolved.plan;
     let start = || {
@@ -63,6 +67,7 @@ pub async fn e2e(context: &Context, request: E2e) -> Result<Run, Error> {
         Err(error) => return Err(claim.forget().map_or_else(Error::from, |()| error)),
     };
     recorder.learn_origin().await;
+    leftovers::record(&recorder, left);
 
     let mut job = Job {
         context,
@@ -72,22 +77,23 @@ pub async fn e2e(context: &Context, request: E2e) -> Result<Run, Error> {
         claim: &claim,
         lease: None,
         session: None,
+        has_materials: false,
     };
     let outcome = Box::pin(job.make_and_prove(supplied)).await;
-    let Job { lease, session, .. } = job;
+    let Job { mut lease, session, has_materials, .. } = job;
 
-    let kept = session.is_some() && request.keep.applies(&outcome);
+    let kept = has_materials && request.keep.applies(&outcome);
     let cleanup = async {
-        let left = match session {
-            Some(mut session) if kept => {
+        let left = match (session, &mut lease) {
+            (Some(mut session), _) if kept => {
                 session.state.kept = true;
                 session.save()
             }
-            // The state outlives a teardown that fails, so that `down` can try again.
-            Some(session) => async { forwarding::stop(claim.directory()).await.and(session.cluster.tear_down().await) }
-                .await
-                .and_then(|()| claim.forget()),
-            None => claim.forget(),
+            (Some(session), Some(lease)) => match lease.revive(&context.home).await {
+                Ok(()) => clusters::dismantle(&context.home, &session.cluster, &claim).await,
+                gone => gone,
+            },
+            _ => claim.forget(),
         };
         let closed = match lease {
             Some(lease) => lease.close().await,
@@ -111,6 +117,8 @@ struct Job<'a> {
     claim: &'a Claim,
     lease: Option<Lease>,
     session: Option<Session<'a>>,
+    /// Until then there is no cluster to keep.
+    has_materials: bool,
 }
 
 impl Job<'_> {
@@ -119,7 +127,7 @@ impl Job<'_> {
         let plan = &resolved.plan;
 
         let examine = async {
-            let survey = Survey::make(context.agent, plan.engine).await;
+            let survey = Survey::make(context.agent, plan.engine, Some(&context.home)).await;
             survey.insist(&context.home, plan, recorder).await.map(|()| survey)
         };
         let survey = recorder.step("check the host", None, examine).await?;
@@ -132,15 +140,30 @@ impl Job<'_> {
             environment.node_ranges.clone_from(&plan.node_ranges);
         });
         // Saved this early so that a `join` finds a cluster that is being provisioned, and waits for it.
-        let state = State::new(plan.clone(), lease.kind(), engine.address())?;
+        let state = State::new(plan.clone(), lease.kind(), &engine.address())?;
         claim.save(&state)?;
-        let (quartermaster, shelf) = (Quartermaster { context, recorder, engine }, Shelf::within(claim.directory()));
-        let materials = context.interruptible(quartermaster.gather(plan, supplied, &shelf)).await?;
-
         let cluster = Cluster::new(engine.clone(), plan.clone(), &state.id);
-        let session = Session { context, recorder, claim, state, cluster, resolve: &request.resolve };
-        let session = self.session.insert(session);
-        let mut verdict = session.create(&materials, resolved).await?;
+        let session = Session::new(context, recorder, claim, state, cluster, &request.resolve);
+        let (session, has_materials) = (self.session.insert(session), &mut self.has_materials);
+        let work = async {
+            let (quartermaster, shelf) = (session.quartermaster(), session.shelf());
+            let materials = context.interruptible(quartermaster.gather(plan, supplied, &shelf)).await?;
+            *has_materials = true;
+            session.go_through(&materials, resolved, request.command.as_ref()).await
+        };
+        context.minding(engine, work).await
+    }
+}
+
+impl Session<'_> {
+    async fn go_through(
+        &mut self,
+        materials: &Materials,
+        resolved: &Resolved,
+        command: Option<&UserCommand>,
+    ) -> Result<Verdict> {
+        let (plan, recorder) = (&resolved.plan, self.recorder);
+        let mut verdict = self.create(materials, resolved).await?;
         for (step, done) in plan.steps.iter().zip(0..) {
             if verdict != Verdict::Pass {
                 let message = format!("{} of the scenario did not run.", count(plan.steps.len() - done, "step"));
@@ -149,30 +172,25 @@ impl Job<'_> {
                 });
                 break;
             }
-            verdict = session.take_step(step, faults_of_proof(resolved, done + 1)).await?;
+            verdict = self.take_step(step, faults_of_proof(resolved, done + 1)).await?;
         }
-        match &request.command {
-            Some(command) => session.run_command(command, verdict).await,
+        match command {
+            Some(command) => self.run_command(command, verdict).await,
             None => Ok(verdict),
         }
     }
-}
 
-/// Faults are caused in the last proof, so that the steps before it are made on a sound cluster.
-fn faults_of_proof(Resolved { plan, .. }: &Resolved, steps_done: usize) -> Vec<Fault> {
-    plan.faults.iter().filter(|fault| fault.code.strikes_at_once() && steps_done == plan.steps.len()).cloned().collect()
-}
-
-impl Session<'_> {
     async fn create(&mut self, materials: &Materials, resolved: &Resolved) -> Result<Verdict> {
         self.save()?;
+        self.early = self.may_boot_early(&materials.node_images)?;
         let made = self.context.interruptible(self.make_control_plane(materials, &resolved.kind_config)).await;
         let node = self.cluster.control_plane();
         if made.as_ref().is_err_and(|error| !error.is::<Interrupted>()) && node.is_running().await.unwrap_or(false) {
             self.recorder.collected(&evidence::of_node(&node).await);
         }
         let mut plan = self.cluster.plan.clone();
-        plan.kubernetes = made?;
+        let Made { version, is_ready, network } = made?;
+        (plan.kubernetes, self.installing) = (version, Some(network));
         plan.pools
             .iter_mut()
             .filter(|pool| pool.kubernetes == resolved.plan.kubernetes)
@@ -181,7 +199,13 @@ impl Session<'_> {
 
         let ask = Ask { only: resolved.plan.probes.clone(), faults: faults_of_proof(resolved, 0), ..Ask::default() };
         let workers = self.cluster.plan.workers.clone();
-        self.admit_and_prove(workers, &materials.node_images, None, ask).await
+        self.admit_and_prove(
+            workers,
+            &materials.node_images,
+            is_ready.then_some(ControlPlane { version, unstable: None }),
+            ask,
+        )
+        .await
     }
 
     async fn take_step(&mut self, step: &Change, faults: Vec<Fault>) -> Result<Verdict> {
@@ -196,4 +220,9 @@ impl Session<'_> {
         self.recorder.emit(EventKind::StageEnded);
         verdict
     }
+}
+
+/// Faults are caused in the last proof, so that the steps before it are made on a sound cluster.
+fn faults_of_proof(Resolved { plan, .. }: &Resolved, steps_done: usize) -> Vec<Fault> {
+    plan.faults.iter().filter(|fault| fault.code.strikes_at_once() && steps_done == plan.steps.len()).cloned().collect()
 }

@@ -1,5 +1,7 @@
 //! Choosing an engine, and letting go of it again.
 
+use std::time::Duration;
+
 use anyhow::{Context as _, Result};
 use nodeproof_doctor::EngineState;
 use nodeproof_host::Home;
@@ -38,6 +40,15 @@ impl Lease {
             EngineKind::Host => Lease::Host(Engine::host(Some(&state.engine_address)).await?),
             EngineKind::Private => Lease::Private(PrivateEngine::acquire(home).await?),
         })
+    }
+
+    /// Makes sure that the engine is there to be cleaned up. A private one that has died is started again.
+    pub async fn revive(&mut self, home: &Home) -> Result<()> {
+        match (self.engine().check_alive(Duration::from_secs(20)).await, &*self) {
+            (Err(_), Lease::Private(_)) => *self = Lease::Private(PrivateEngine::acquire(home).await?),
+            (alive, _) => alive.context("the next `e2e` or `down --all` removes the cluster")?,
+        }
+        Ok(())
     }
 
     pub fn engine(&self) -> &Engine {

@@ -18,11 +18,19 @@ pub(crate) enum Survey {
 }
 
 impl Survey {
-    pub async fn make(agent: Agent, choice: EngineChoice) -> Survey {
+    /// With a `home`, an engine that has started a privileged container once is believed.
+    pub async fn make(agent: Agent, choice: EngineChoice, home: Option<&Home>) -> Survey {
         let host = async {
             ensure!(choice != EngineChoice::Private, "--engine private asks for one");
             let engine = Engine::host(None).await?;
-            agent.try_privileged(&engine).await.map(|()| engine)
+            agent.program(engine.architecture())?;
+            let note = home.and_then(|home| Some(home.cache("fit-engines").ok()?.join(engine.fingerprint())));
+            if note.as_ref().is_none_or(|note| !note.exists()) {
+                agent.try_privileged(&engine).await?;
+                // Without the note, it is tried again.
+                let _ = note.map(|note| std::fs::write(note, ""));
+            }
+            Ok(engine)
         };
         let unfit = match host.await {
             Ok(engine) => return Survey::Host(engine),
@@ -73,5 +81,5 @@ pub async fn doctor(home: &Home, agent: Agent, scenario: &Scenario, flags: &Flag
     // What is wrong on an empty host is the user's input. What is wrong only on this one is the host.
     let plan = nodeproof_plan::resolve(scenario, flags, &Default::default())?.plan;
     let no_ranges = leases::plan(home, scenario, flags).await.err().map(|error| error.to_string());
-    Ok(Survey::make(agent, plan.engine).await.examine(home, &plan, no_ranges.as_deref()).await?)
+    Ok(Survey::make(agent, plan.engine, None).await.examine(home, &plan, no_ranges.as_deref()).await?)
 }

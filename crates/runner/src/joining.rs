@@ -8,7 +8,7 @@ use nodeproof_plan::{
     preflight::{ControlPlane, is_skipped},
 };
 use nodeproof_provision::{
-    calico, images, routed, split,
+    calico, explained, images, routed, split,
     worker::{self, FailedJoin, Invitation},
 };
 
@@ -43,18 +43,25 @@ impl Session<'_> {
     ) -> Result<Verdict> {
         let admitted = self.context.interruptible(self.preflight(&workers, images, seen)).await;
         let refused = workers.iter().filter(|worker| !admitted.iter().flatten().any(|one| one == *worker));
-        self.cluster.plan.leave_out(&refused.map(|worker| worker.name.clone()).collect::<Vec<_>>());
+        let refused: Vec<String> = refused.map(|worker| worker.name.clone()).collect();
+        self.cluster.plan.leave_out(&refused);
         let admitted = admitted?;
+        for name in self.early.iter().filter(|name| refused.contains(name)) {
+            self.cluster.remove_container(name).await?;
+        }
         self.state.joining = admitted.iter().map(|worker| worker.name.clone()).collect();
         self.save()?;
-        if !admitted.is_empty() {
-            match self.context.interruptible(self.join_all(&admitted, images)).await {
-                Ok(absent) => ask.absent.extend(absent),
-                Err(error) if self.state.kept => return self.withdraw().await.and(Err(error)),
-                Err(error) => return Err(error),
-            }
+        let installing = futures::future::OptionFuture::from(self.installing.take());
+        let join = async {
+            let installed = async { installing.await.map_or(Ok(()), |ended| ended?) };
+            self.join_all(&admitted, images, installed).await
+        };
+        match self.context.interruptible(join).await {
+            Ok(absent) => ask.absent.extend(absent),
+            Err(error) if self.state.kept => return self.withdraw().await.and(Err(error)),
+            Err(error) => return Err(error),
         }
-        (self.state.complete, self.state.joining) = (true, Vec::new());
+        (self.state.complete, self.state.joining, self.early) = (true, Vec::new(), Vec::new());
         self.save()?;
 
         ask.workers.extend(admitted.iter().map(|worker| worker.name.clone()));
@@ -105,7 +112,15 @@ impl Session<'_> {
     }
 
     /// Gives the workers whose join failed. That is a finding about them, not a failure of ours.
-    async fn join_all(&self, workers: &[PlannedWorker], images: &NodeImages) -> Result<Vec<Absent>> {
+    async fn join_all(
+        &self,
+        workers: &[PlannedWorker],
+        images: &NodeImages,
+        installed: impl Future<Output = Result<()>>,
+    ) -> Result<Vec<Absent>> {
+        if workers.is_empty() {
+            return installed.await.map(|()| Vec::new());
+        }
         let access = self.cluster.dial().await?;
         if self.has_calico() && self.state.complete {
             // Docker hands a stopped node's address out again, and calico-node will not start on one that a Node holds.
@@ -117,17 +132,20 @@ impl Session<'_> {
             }
         }
         let joins = try_join_all(workers.iter().map(async |worker| {
-            self.boot(worker, images).await?;
+            if !self.early.contains(&worker.name) {
+                self.boot(worker, images).await?;
+            }
+            self.connect_up(worker, images).await?;
             self.join(&access.client, worker).await
         }));
-        let absent = joins.await?.into_iter().flatten().collect();
-        if !self.has_calico() {
+        let absent = tokio::try_join!(joins, installed)?.0.into_iter().flatten().collect();
+        if self.is_routed() {
             self.recorder.step(Step::ROUTE, None, routed::install(&self.cluster, &access.client)).await?;
         }
         Ok(absent)
     }
 
-    async fn boot(&self, worker: &PlannedWorker, images: &NodeImages) -> Result<()> {
+    pub async fn boot(&self, worker: &PlannedWorker, images: &NodeImages) -> Result<()> {
         let (cluster, name) = (&self.cluster, Some(worker.name.as_str()));
         let boot = async {
             let node = worker::boot(cluster, &worker.name, &images.of(worker.kubernetes)?.reference).await?;
@@ -137,7 +155,12 @@ impl Session<'_> {
             Ok(node)
         };
         let node = self.recorder.step(Step::BOOT, name, boot).await?;
-        self.equip(&node).await?;
+        self.equip(&node).await
+    }
+
+    /// Gives a booted worker what it needs from the control plane's side.
+    async fn connect_up(&self, worker: &PlannedWorker, images: &NodeImages) -> Result<()> {
+        let (cluster, name, node) = (&self.cluster, Some(worker.name.as_str()), self.cluster.engine.node(&worker.name));
         if images.of(worker.kubernetes)?.programs.kubelet != cluster.plan.kubernetes {
             // A failure is on record as this step's. The node may still pull the images, or the probes will say.
             let _ = self
@@ -172,7 +195,7 @@ impl Session<'_> {
                 return failed.map(|_| None).with_context(|| format!("joining {}", worker.name));
             }
         };
-        let failure = error.as_ref().map(|error| ErrorKind::NotReady.error(format!("{error:#}")));
+        let failure = error.as_ref().map(|error| ErrorKind::NotReady.error(explained(error)));
         self.recorder.end(step, &error.map_or(Ok(()), Err));
         Ok(failure.map(|failure| Absent { token, ..Absent::not_joined(&worker.name, failure) }))
     }

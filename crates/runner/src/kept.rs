@@ -141,11 +141,19 @@ pub async fn on_kept(context: &Context, request: Kept) -> Result<Run, Error> {
     let outcome = async {
         let opened = recorder.step("reach the engine", None, Opened::of(home, &state)).await?;
         let work = Errand { context, recorder: &recorder, request: &request, opened: &opened };
-        let verdict = match claim {
-            Some(claim) => Box::pin(work.carry_out(state, &claim, order, None)).await,
-            None => Box::pin(work.join_in_turn(&state.id, &order)).await,
+        let work = async {
+            match claim {
+                Some(claim) => Box::pin(work.carry_out(state.clone(), &claim, order, None)).await,
+                None => Box::pin(work.join_in_turn(&state.id, &order)).await,
+            }
         };
-        opened.close().await.and(verdict)
+        let verdict = context.minding(&opened.cluster.engine, work).await;
+        // A join or an upgrade may have been cut short while it built an image.
+        let cleared = match &verdict {
+            Ok(_) => Ok(()),
+            Err(_) => nodeproof_offline::clear_cut_builds(home, &opened.cluster.engine).await,
+        };
+        opened.close().await.and(verdict).and_then(|verdict| cleared.map(|()| verdict))
     };
     let outcome = outcome.await;
     Ok(recorder.finish(outcome, true, context.reports))
@@ -178,7 +186,7 @@ impl Errand<'_> {
         let Errand { context, recorder, request, opened } = *self;
         let mut cluster = opened.cluster.clone();
         cluster.plan = order.plan;
-        let mut session = Session { context, recorder, claim, state, cluster, resolve: &request.resolve };
+        let mut session = Session::new(context, recorder, claim, state, cluster, &request.resolve);
         if !session.state.joining.is_empty() {
             session.withdraw().await?;
         }

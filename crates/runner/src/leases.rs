@@ -51,16 +51,14 @@ async fn reserve_beside(
     Ok((resolved, claim))
 }
 
-async fn lock(home: &Home) -> Result<Lock> {
+pub(crate) async fn lock(home: &Home) -> Result<Lock> {
     Lock::wait(&home.state("")?.join("ranges.lock"), Duration::from_secs(60)).await
 }
 
 /// The leases come first, since a cluster's name says more than its network's.
 fn occupied(home: &Home, cluster: &str, outside: Vec<Taken>) -> Result<Occupied> {
     let mut occupied = Occupied::default();
-    let names =
-        fs::read_dir(home.state("clusters")?)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    for name in names {
+    for name in State::places(home)? {
         match lease(home, &name)? {
             Some(ranges) if name == cluster => occupied.own = Some(ranges),
             Some(ranges) => {

@@ -20,7 +20,7 @@ pub struct Loaded {
 
 enum Source<'a> {
     File(&'a Path),
-    Engine(Engine, &'a str),
+    Engine(Box<Engine>, &'a str),
 }
 
 /// Each of `wanted` is an archive's path or an image's name.
@@ -44,7 +44,7 @@ async fn load_into(home: &Home, mut cluster: Cluster, wanted: &[String]) -> Resu
             names.extend(listed.into_iter().map(|image| image.reference));
             sources.push(Source::File(Path::new(given)));
         } else {
-            sources.push(Source::Engine(holder(&cluster, given).await?, given));
+            sources.push(Source::Engine(Box::new(holder(&cluster, given).await?), given));
             names.push(archive::qualified(given));
         }
     }

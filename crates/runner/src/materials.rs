@@ -11,31 +11,40 @@ use nodeproof_host::{archive, blocking};
 use nodeproof_model::{Cni, CniChoice, Image, ImageChoice, Part, Plan, Version};
 use nodeproof_offline::node_image;
 use nodeproof_plan::preflight::Programs;
-use nodeproof_provision::{Engine, Shelf, calico::Manifest, images, kind::Kind};
+use nodeproof_provision::{Engine, Manifest, Shelf, calico, images, kind::Kind};
 
-use crate::{Context, Error, recorder::Recorder, session::Session};
+use crate::{Context, E2e, Error, Keep, recorder::Recorder, session::Session};
 
 /// The files that the user named, read and found sound.
 pub(crate) struct Supplied {
     manifest: Option<Manifest>,
     archives: Vec<PathBuf>,
     images: Vec<archive::Listed>,
+    /// Whether the cluster may outlive the files.
+    may_be_kept: bool,
 }
 
 impl Supplied {
-    pub async fn read(manifest: Option<&Path>, archives: &[PathBuf]) -> Result<Supplied, Error> {
+    pub async fn read(request: &E2e) -> Result<Supplied, Error> {
         let refuse =
             |flag, path: &Path, error: anyhow::Error| Error::Usage(format!("{flag} {}: {error:#}", path.display()));
-        let manifest =
-            manifest.map(|path| Manifest::read(path).map_err(|error| refuse("--calico-manifest", path, error)));
-        let mut supplied =
-            Supplied { manifest: manifest.transpose()?, archives: archives.to_vec(), images: Vec::new() };
-        for path in archives {
+        let manifest = match (&request.cni_manifest, &request.calico_manifest) {
+            (Some(path), _) => Some(Manifest::read(path).map_err(|error| refuse("--cni-manifest", path, error))?),
+            (_, Some(path)) => Some(calico::read(path).map_err(|error| refuse("--calico-manifest", path, error))?),
+            _ => None,
+        };
+        let mut images = Vec::new();
+        for path in &request.image_archives {
             let file = path.clone();
             let listed = blocking(move || archive::list(&file)).await;
-            supplied.images.extend(listed.map_err(|error| refuse("--image-archive", path, error))?);
+            images.extend(listed.map_err(|error| refuse("--image-archive", path, error))?);
         }
-        Ok(supplied)
+        Ok(Supplied {
+            manifest,
+            archives: request.image_archives.clone(),
+            images,
+            may_be_kept: request.keep != Keep::Never,
+        })
     }
 }
 
@@ -43,14 +52,16 @@ pub(crate) struct Materials {
     pub kind: Kind,
     pub node_images: NodeImages,
     /// `None` for the routed network.
-    pub calico: Option<Manifest>,
+    pub network: Option<Manifest>,
 }
 
 /// By the version in the plan, which may lack a patch.
 pub(crate) struct NodeImages(BTreeMap<Version, NodeImage>);
 
 pub(crate) struct NodeImage {
+    /// What nodes are made of: the one that was found, or one that is built on it.
     pub reference: String,
+    found: Image,
     pub programs: Programs,
 }
 
@@ -82,7 +93,7 @@ impl Quartermaster<'_> {
             Ok(kind)
         };
         let versions = [plan.kubernetes].into_iter().chain(plan.workers.iter().map(|worker| worker.kubernetes));
-        let (kind, node_images, calico) = tokio::try_join!(
+        let (kind, mut node_images, network) = tokio::try_join!(
             recorder.step("get kind", None, kind),
             recorder.step("get node images", None, self.node_images(&plan.node_image, versions)),
             recorder.step("get the pod network", None, self.pod_network(plan.cni, supplied, shelf)),
@@ -93,7 +104,33 @@ impl Quartermaster<'_> {
             wanted.admits(held),
             "{reference} holds Kubernetes {held}, and the plan is for {wanted}; add --kubernetes {held}"
         );
-        Ok(Materials { kind, node_images, calico })
+        if let Some(manifest) = &network {
+            self.build_in(manifest, &mut node_images, shelf).await?;
+        }
+        Ok(Materials { kind, node_images, network })
+    }
+
+    /// Has the node images that we build hold the pod network's images too, so that no node spends time on loading them.
+    async fn build_in(&self, manifest: &Manifest, node_images: &mut NodeImages, shelf: &Shelf) -> Result<()> {
+        let (wanted, mut archives, mut lines) = (manifest.images(), Vec::new(), Vec::new());
+        for path in shelf.archives() {
+            let file = path.clone();
+            let listed = blocking(move || archive::list(&file)).await?;
+            // An archive with anything else in it may differ from run to run, and each would cost an image.
+            if listed.iter().all(|image| image.id.is_some() && wanted.contains(&image.reference)) {
+                lines.extend(listed.iter().map(archive::Listed::line));
+                archives.push(path);
+            }
+        }
+        let ours = node_images.0.values_mut().filter(|image| image.found.source == node_image::SOURCE);
+        for image in ours.filter(|_| !archives.is_empty()) {
+            let (home, lines) = (&self.context.home, lines.join("\n"));
+            let extend = node_image::extend(home, self.engine, &image.found, &archives, &lines);
+            let extended = self.recorder.step("add the pod network to the node image", None, extend).await?;
+            image.reference.clone_from(&extended.reference);
+            self.recorder.learn(|environment| environment.images.push(extended));
+        }
+        Ok(())
     }
 
     pub async fn node_images(
@@ -105,8 +142,9 @@ impl Quartermaster<'_> {
         for version in versions {
             if let std::collections::btree_map::Entry::Vacant(slot) = found.entry(version) {
                 let image = self.node_image(choice, version).await?;
-                let (kubelet, kubeadm) = images::program_versions(self.engine, &image.reference).await?;
-                slot.insert(NodeImage { reference: image.reference.clone(), programs: Programs { kubelet, kubeadm } });
+                let (kubelet, kubeadm) = images::program_versions(&self.context.home, self.engine, &image).await?;
+                let (reference, programs) = (image.reference.clone(), Programs { kubelet, kubeadm });
+                slot.insert(NodeImage { reference, found: image.clone(), programs });
                 if self.recorder.environment().images.iter().all(|known| known.reference != image.reference) {
                     self.recorder.learn(|environment| environment.images.push(image));
                 }
@@ -144,6 +182,10 @@ impl Quartermaster<'_> {
     async fn pod_network(&self, choice: CniChoice, supplied: Supplied, shelf: &Shelf) -> Result<Option<Manifest>> {
         let manifest = match choice {
             CniChoice::Routed => None,
+            CniChoice::Manifest => {
+                let manifest = supplied.manifest.clone().context("no --cni-manifest was given")?;
+                Some(self.with_images(manifest, &supplied, shelf).await?)
+            }
             CniChoice::Calico => Some(self.calico(&supplied, shelf).await.context("Calico cannot be had")?),
             CniChoice::Auto => {
                 let summary = "Using the routed network. Calico and NetworkPolicy were not tested.";
@@ -152,10 +194,16 @@ impl Quartermaster<'_> {
             }
         };
         for archive in &supplied.archives {
-            shelf.copy(archive).await?;
+            if supplied.may_be_kept { shelf.copy(archive).await.map(drop)? } else { shelf.link(archive)? }
         }
         self.recorder.learn(|environment| {
-            environment.cni = Some(if manifest.is_some() { Cni::Calico } else { Cni::Routed });
+            environment.cni_agent =
+                manifest.as_ref().and_then(Manifest::agent).filter(|_| choice == CniChoice::Manifest);
+            environment.cni = Some(match (&manifest, choice) {
+                (None, _) => Cni::Routed,
+                (_, CniChoice::Manifest) => Cni::Other,
+                _ => Cni::Calico,
+            });
             environment.cni_version = manifest.as_ref().and_then(Manifest::version);
             environment.cni_manifest_sha256 = manifest.as_ref().map(|manifest| manifest.sha256.clone());
             let image = |listed: archive::Listed| Image {
@@ -168,19 +216,23 @@ impl Quartermaster<'_> {
         Ok(manifest)
     }
 
-    /// Gives the manifest, and shelves those of its images that the user's archives lack.
     async fn calico(&self, supplied: &Supplied, shelf: &Shelf) -> Result<Manifest> {
         let manifest = match &supplied.manifest {
             Some(manifest) => manifest.clone(),
-            None => Manifest::published(&self.context.home).await.context("no --calico-manifest was given")?,
+            None => calico::published(&self.context.home).await.context("no --calico-manifest was given")?,
         };
+        self.with_images(manifest, supplied, shelf).await
+    }
+
+    /// Shelves those of a manifest's images that the user's archives lack.
+    async fn with_images(&self, manifest: Manifest, supplied: &Supplied, shelf: &Shelf) -> Result<Manifest> {
         let mut lacking = manifest.images();
         lacking.retain(|wanted| supplied.images.iter().all(|listed| listed.reference != *wanted));
         if lacking.is_empty() {
             return Ok(manifest);
         }
         let obtained = try_join_all(lacking.iter().map(|reference| images::obtain(self.engine, reference))).await;
-        let obtained = obtained.context("no --image-archive has all of Calico's images")?;
+        let obtained = obtained.context("no --image-archive has all of the manifest's images")?;
         shelf.save(self.engine, &lacking.iter().map(String::as_str).collect::<Vec<_>>()).await?;
         self.recorder.learn(|environment| environment.images.extend(obtained));
         Ok(manifest)

@@ -1,28 +1,28 @@
 //! One round: probe, judge, and release the workers that passed.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering},
-    },
-    time::Duration,
-};
+use std::{fs, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
-use futures::future::try_join_all;
+use anyhow::{Result, ensure};
+use futures::future::{BoxFuture, OptionFuture, try_join_all};
 use nodeproof_analysis::{Round, judge};
 use nodeproof_model::{
     Deadline, ErrorKind, EventKind, Fault, Finding, Judgement, NodeFacts, Observation, Outcome, Part, Path, Probe,
-    ProbeError, Status, Step, Verdict,
+    ProbeError, QUARANTINE_TAINT, Step, Verdict,
 };
-use nodeproof_probe::{Options, Prober, Report};
+use nodeproof_probe::{Cni, Options, Report};
 use nodeproof_provision::{ApiAccess, calico, evidence, settle, taints, volumes};
 
 use crate::{
-    Interrupted,
     inspection::Inspector,
+    leftovers,
+    round::{self, verdict},
     session::{Session, limit},
 };
+
+/// In the cluster's directory: a file named after the namespace of each round that is going, or did not get to clean up.
+const PROBING: &str = "probing";
+
+type Cleanup = BoxFuture<'static, Result<()>>;
 
 /// What one round is to do.
 #[derive(Default)]
@@ -77,10 +77,18 @@ impl Session<'_> {
                 .interruptible(recorder.step("let the cluster settle", None, self.settle(&access.client, &ask)))
                 .await?;
         }
-        let report = self.observe(&access.client, self.options(&ask, peers), &ask).await?;
-        let judgement = self.judge(&ask, report.nodes, report.findings);
-        let release = self.release(&access.client, &judgement, &ask);
-        context.interruptible(recorder.step(Step::RELEASE, None, release)).await?;
+        let (report, cleanup) = self.observe(&access.client, self.options(&ask, peers), &ask).await?;
+        // The verdict does not wait for the probes' pods to go.
+        let conclude = async {
+            let report = report?;
+            let judgement = self.judge(&ask, report.nodes, report.findings);
+            let release = self.release(&access.client, &judgement, &ask);
+            context.interruptible(recorder.step(Step::RELEASE, None, release)).await.map(|()| judgement)
+        };
+        let judgement = conclude.await;
+        // A namespace left behind is on record, and takes nothing away from what was observed.
+        let _ = recorder.step(round::CLEAN_UP, None, cleanup).await;
+        let judgement = judgement?;
         verdict(judgement)
     }
 
@@ -118,11 +126,17 @@ impl Session<'_> {
             stopped.map(|name| Absent::not_joined(&name, ErrorKind::NotReady.error("its container is not running"))),
         );
         running.retain(|node| !ask.is_absent(&node.name));
-        if self.state.kept {
-            // This nodeproof may be newer than the one that made the cluster.
-            try_join_all(running.iter().map(|node| self.context.agent.install(node))).await?;
-        }
-        let (access, mut peers) = (self.cluster.dial().await?, Vec::new());
+        // This nodeproof may be newer than the one that made the cluster.
+        let agents =
+            try_join_all(running.iter().filter(|_| self.state.kept).map(|node| self.context.agent.install(node)));
+        let reach = async {
+            let access = self.cluster.dial().await?;
+            if Probe::Storage.is_chosen_by(&ask.only) && !ask.recovering {
+                self.supply_volumes(&access.client, &ask.present()).await?;
+            }
+            Ok(access)
+        };
+        let ((_, access), mut peers) = (tokio::try_join!(agents, reach)?, Vec::new());
         for node in running.into_iter().filter(|node| node.name != server && !ask.workers.contains(&node.name)) {
             peers.extend(taints::is_released(&access.client, &node.name).await?.then_some(node.name));
         }
@@ -136,6 +150,17 @@ impl Session<'_> {
         if settle::system_pods(cluster, client, &nodes, limit).await.is_ok() {
             let _ = settle::watchers(cluster, client, &nodes, limit).await;
         }
+        if Probe::Storage.is_chosen_by(&ask.only) {
+            self.supply_volumes(client, &ask.present()).await?;
+        }
+        Ok(())
+    }
+
+    async fn supply_volumes(&self, client: &kube::Client, workers: &[String]) -> Result<()> {
+        if volumes::supply(&self.cluster, client, workers, 1).await? {
+            let summary = "Using local volumes made in advance. Dynamic provisioning was not tested.";
+            self.recorder.fall_back(Part::Storage, summary, "the node image has no storage provisioner".to_owned());
+        }
         Ok(())
     }
 
@@ -145,72 +170,66 @@ impl Session<'_> {
         options.tolerate = plan.pools.iter().flat_map(|pool| &pool.taints).map(|taint| taint.key.clone()).collect();
         options.tolerate.sort();
         options.tolerate.dedup();
-        options.cni = match self.has_calico() {
-            true => nodeproof_probe::Cni::Agent { daemon_set: calico::AGENT.to_owned(), enforces_policy: true },
-            false => nodeproof_probe::Cni::Agentless { name: "the routed network".to_owned() },
+        options.cni = match self.recorder.environment().cni_agent {
+            Some(agent) => Cni::of(&agent),
+            None if self.has_calico() => Cni::of(calico::AGENT),
+            None => Cni::Agentless { name: "the routed network".to_owned() },
         };
+        options.promised = true;
         // Some watchers cannot be asked whether they have caught up, such as the CNI's agent.
         let extra = if ask.recovering { Duration::from_mins(1) } else { Duration::ZERO };
-        let limits = &mut options.deadlines;
-        for (name, limit) in [
-            (Deadline::Prerequisites, &mut limits.prerequisites),
-            (Deadline::PodStart, &mut limits.pod_start),
-            (Deadline::PodRefused, &mut limits.pod_refused),
-            (Deadline::Network, &mut limits.network),
-            (Deadline::Kubelet, &mut limits.kubelet),
-            (Deadline::Storage, &mut limits.storage),
-            (Deadline::Cleanup, &mut limits.cleanup),
-        ] {
-            *limit = plan.deadline(name).unwrap_or(*limit + extra);
-        }
+        round::set_deadlines(&mut options, plan, extra);
         options
     }
 
-    async fn observe(&self, client: &kube::Client, options: Options, ask: &Ask) -> Result<Report> {
+    async fn observe(
+        &self,
+        client: &kube::Client,
+        mut options: Options,
+        ask: &Ask,
+    ) -> Result<(Result<Report>, Cleanup)> {
         let (context, recorder, cluster) = (self.context, self.recorder, &self.cluster);
-        if options.wants(Probe::Storage)
-            && context.interruptible(volumes::supply(cluster, client, &options.nodes)).await?
-        {
-            let summary = "Using local volumes made in advance. Dynamic provisioning was not tested.";
-            recorder.fall_back(Part::Storage, summary, "the node image has no storage provisioner".to_owned());
+        let notes = self.claim.directory().join(PROBING);
+        fs::create_dir_all(&notes)?;
+        for note in fs::read_dir(&notes)?.flatten() {
+            let namespace = note.file_name().to_string_lossy().into_owned();
+            let remove = nodeproof_probe::remove_namespaces(client, &namespace, options.deadlines.cleanup);
+            let removed = context.interruptible(async { Ok(remove.await) }).await?.map_err(anyhow::Error::msg);
+            leftovers::record(
+                recorder,
+                [(format!("namespace {namespace}"), removed.and_then(|()| Ok(fs::remove_file(note.path())?)))],
+            );
         }
-
-        let (waiting, missing) = (recorder.begin("await prerequisites", None), ask.missing());
-        missing.iter().for_each(|finding| recorder.found(waiting, finding));
-        let step = Arc::new(AtomicU32::new(waiting));
         let inspector = Inspector { recorder, cluster, client, absent: &ask.absent };
-        let (present, ruled_out) = (options.nodes.clone(), options.ruled_out.clone());
-        let prober = Prober::new(client.clone(), options).on_finding({
-            let (recorder, step) = (recorder.clone(), step.clone());
-            move |finding| recorder.found(step.load(Ordering::Relaxed), finding)
-        });
-        let prepared =
-            context.interruptible(async { Ok(inspector.watching(&present, &ruled_out, prober.prepare()).await) }).await;
-        recorder.end(waiting, &prepared);
-        let prepared = prepared?;
+        let (present, ruled_out, namespace) =
+            (options.nodes.clone(), options.ruled_out.clone(), options.settle_namespace());
+        let (steps, prober) = round::begin(recorder, client, options, ask.missing());
+        // A fault is caused on a cluster that has met every prerequisite.
+        let prepare =
+            async { if ask.faults.is_empty() { prober.prepare_briefly().await } else { prober.prepare().await } };
+        let prepare = async { Ok(inspector.watching(&present, &ruled_out, prepare).await) };
+        let prepared = steps.prepared(context.interruptible(prepare).await)?;
         context.interruptible(self.inject(client, ask.faults.iter())).await?;
 
-        let probing = recorder.begin("probe", None);
-        step.store(probing, Ordering::Relaxed);
-        let round = prepared.probe_and_inspect(&context.cancel, |report| inspector.inspect(report));
-        let mut report = inspector.watching(&present, &ruled_out, Box::pin(round)).await;
-        if report.cancelled && report.cleanup_error.is_none() {
-            return Err(Interrupted.into());
-        }
-        // A namespace left behind is on record, and takes nothing away from what was observed.
-        recorder.emit(EventKind::StepEnded { step: probing, error: report.cleanup_error.take() });
-        if report.cancelled {
-            return Err(Interrupted.into());
-        }
-        report.findings.extend(missing);
-        Ok(report)
+        let note = notes.join(namespace);
+        fs::write(&note, "")?;
+        steps.begin_probing();
+        let round = prepared.probe_and_leave(&context.cancel, |report| inspector.inspect(report));
+        // A volume in reserve spares the next check a wait. One that is made during a fault may go with it.
+        let is_worth_it = self.state.kept && cluster.plan.faults.is_empty() && Probe::Storage.is_chosen_by(&ask.only);
+        let reserve = OptionFuture::from(
+            is_worth_it.then(|| context.interruptible(volumes::supply(cluster, client, &present, 2))),
+        );
+        let ((report, cleanup), _) = tokio::join!(inspector.watching(&present, &ruled_out, Box::pin(round)), reserve);
+        let cleanup = async move { Ok(fs::remove_file(cleanup.await.map(|()| note).map_err(anyhow::Error::msg)?)?) };
+        Ok((steps.end(report), Box::pin(cleanup)))
     }
 
     async fn release(&self, client: &kube::Client, judgement: &Judgement, ask: &Ask) -> Result<()> {
         try_join_all(judgement.workers.iter().map(async |worker| {
             // A choice of probes proves too little.
             let earlier = if worker.verdict == Verdict::Pass && ask.only.is_empty() {
-                !taints::release(client, &worker.name).await?
+                !taints::release(client, &worker.name, QUARANTINE_TAINT).await?
             } else if taints::is_released(client, &worker.name).await? {
                 true
             } else {
@@ -221,18 +240,6 @@ impl Session<'_> {
         }))
         .await
         .map(drop)
-    }
-}
-
-fn verdict(judgement: Judgement) -> Result<Verdict> {
-    match judgement.rulings.into_iter().find(|ruling| ruling.status == Status::Error) {
-        Some(ruling) if judgement.verdict == Verdict::Error => Err(anyhow!(
-            "{} could not be probed on {}: {}",
-            ruling.probe,
-            ruling.node,
-            ruling.reason.unwrap_or_default()
-        )),
-        _ => Ok(judgement.verdict),
     }
 }
 

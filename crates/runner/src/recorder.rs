@@ -2,7 +2,7 @@
 
 use std::{
     env::consts::{ARCH, OS},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use anyhow::{Context as _, Result};
@@ -13,7 +13,7 @@ use nodeproof_model::{
 };
 use nodeproof_store::{RunWriter, new_id};
 
-use crate::{Context, Interrupted, Listener, Reports, origin::Origin};
+use crate::{Context, Interrupted, Listener, Reports, explained, origin::Origin};
 
 #[derive(Clone)]
 pub(crate) struct Recorder(Arc<Mutex<Inner>>);
@@ -22,6 +22,7 @@ struct Inner {
     writer: RunWriter,
     run: Run,
     listener: Listener,
+    given_up: Arc<OnceLock<String>>,
     /// The first write that failed. The run goes on, so that it can clean up, and ends as an error.
     lost: Option<String>,
 }
@@ -55,6 +56,7 @@ impl Recorder {
     ) -> Result<Recorder> {
         let (at, plan) = (Timestamp::now(), Box::new(plan.clone()));
         let id = new_id(at);
+        context.store.recover(|run| (context.reports)(run).unwrap_or_default());
         let mut writer = context.store.create(&id).context("the run cannot be stored")?;
         let kind =
             EventKind::Started { format: FORMAT, id, command, plan, workers: workers.to_vec(), only: only.to_vec() };
@@ -64,7 +66,8 @@ impl Recorder {
         // A job that is killed outright still leaves its CI system a report, which says that the run did not finish.
         writer.report(&(context.reports)(&run)?).context("the run cannot be stored")?;
         (context.listener)(&event, &run);
-        Ok(Recorder(Arc::new(Mutex::new(Inner { writer, run, listener: context.listener.clone(), lost: None }))))
+        let (listener, given_up) = (context.listener.clone(), context.given_up.clone());
+        Ok(Recorder(Arc::new(Mutex::new(Inner { writer, run, listener, given_up, lost: None }))))
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -85,7 +88,7 @@ impl Recorder {
     /// An interrupted step is left unfinished: it has not failed.
     pub fn end<T>(&self, step: u32, outcome: &Result<T>) {
         if !outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
-            self.emit(EventKind::StepEnded { step, error: outcome.as_ref().err().map(|error| format!("{error:#}")) });
+            self.emit(EventKind::StepEnded { step, error: outcome.as_ref().err().map(explained) });
         }
     }
 
@@ -143,8 +146,11 @@ impl Recorder {
         let mut inner = self.lock();
         let (verdict, error) = match outcome {
             Ok(verdict) => (verdict, None),
-            Err(error) if error.is::<Interrupted>() => (Verdict::Interrupted, None),
-            Err(error) => (Verdict::Error, Some(format!("{error:#}"))),
+            Err(error) if error.is::<Interrupted>() => match inner.given_up.get() {
+                Some(why) => (Verdict::Error, Some(why.clone())),
+                None => (Verdict::Interrupted, None),
+            },
+            Err(error) => (Verdict::Error, Some(explained(&error))),
         };
         let store = |inner: &mut Inner| {
             let Inner { writer, run, .. } = inner;
@@ -177,7 +183,8 @@ mod tests {
         let context = Context {
             home: Home::at(root),
             store: Store::new(root.join("runs")),
-            agent: Agent { program: &[], architecture: "amd64" },
+            agent: Agent { programs: &[], digest: "" },
+            given_up: Default::default(),
             cancel: Default::default(),
             listener: Arc::new(|_, _| {}),
             reports: |_| Ok(Vec::new()),

@@ -151,7 +151,7 @@ impl Session<'_> {
         }
 
         let access = cluster.dial().await?;
-        if !self.has_calico() {
+        if self.is_routed() {
             routed::install(cluster, &access.client).await?;
         }
         forwarding::revive(self.claim.directory(), &cluster.plan.cluster).await?;

@@ -8,6 +8,7 @@ use nodeproof_provision::{
     Cluster, Shelf,
     state::{Claim, State},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Context, proof::Ask, recorder::Recorder};
 
@@ -20,9 +21,24 @@ pub(crate) struct Session<'a> {
     pub cluster: Cluster,
     /// Names outside the cluster for pods to look up.
     pub resolve: &'a [String],
+    /// The workers that were booted while the control plane was being made.
+    pub early: Vec<String>,
+    /// The pod network's installation, until it has been awaited.
+    pub installing: Option<AbortOnDropHandle<Result<()>>>,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    pub fn new(
+        context: &'a Context,
+        recorder: &'a Recorder,
+        claim: &'a Claim,
+        state: State,
+        cluster: Cluster,
+        resolve: &'a [String],
+    ) -> Self {
+        Session { context, recorder, claim, state, cluster, resolve, early: Vec::new(), installing: None }
+    }
+
     /// Writes down what the cluster has become.
     pub fn save(&mut self) -> Result<()> {
         let (kept, now) = (&mut self.state.plan, self.cluster.plan.clone());
@@ -42,6 +58,10 @@ impl Session<'_> {
 
     pub fn has_calico(&self) -> bool {
         self.recorder.environment().cni == Some(Cni::Calico)
+    }
+
+    pub fn is_routed(&self) -> bool {
+        self.recorder.environment().cni == Some(Cni::Routed)
     }
 
     /// Makes a change, and then the proof that it ends with.

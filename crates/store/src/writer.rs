@@ -12,6 +12,8 @@ use nodeproof_model::{Event, Evidence, EvidenceFile, Run, text};
 use crate::{EVENTS, EVIDENCE, Error, RECORD, Store, at, redact, replace};
 
 const MAX_EVIDENCE_BYTES: usize = 64 * 1024;
+/// How many of the newest runs are looked at for ones that were killed.
+const RECENT: usize = 100;
 
 /// An id that sorts by time and is unique across machines.
 pub fn new_id(now: Timestamp) -> String {
@@ -44,6 +46,35 @@ impl Store {
     }
 }
 
+impl Store {
+    /// Writes `run.json` and the reports of recent runs that were killed. What cannot be written is left to be folded.
+    pub fn recover(&self, reports: impl Fn(&Run) -> Vec<(&'static str, String)>) {
+        let mut names = self.names().unwrap_or_default();
+        names.sort_unstable();
+        for directory in names.iter().rev().take(RECENT).map(|name| self.root.join(name)) {
+            // A run has its lock before its first event, so the events are read first and the lock is asked after.
+            // Where the file system has no locks, no run is known to be killed.
+            let is_free = || File::open(directory.join(EVENTS)).is_ok_and(|events| events.try_lock_shared().is_ok());
+            let is_killed = || !directory.join(RECORD).exists() && is_free();
+            let fold = || crate::fold_events(&directory.join(EVENTS)).ok().filter(|_| is_killed());
+            if let Some(run) = is_killed().then(fold).flatten() {
+                let _ = write_record(&directory, &run, &reports(&run));
+            }
+        }
+    }
+}
+
+/// Writes the reports, and last of all `run.json`.
+fn write_record(directory: &Path, run: &Run, reports: &[(&str, String)]) -> Result<(), Error> {
+    write_reports(directory, reports)?;
+    let json = serde_json::to_string_pretty(run).map_err(|error| at(directory)(error.into()))?;
+    replace(&directory.join(RECORD), (json + "\n").as_bytes())
+}
+
+fn write_reports(directory: &Path, reports: &[(&str, String)]) -> Result<(), Error> {
+    reports.iter().try_for_each(|(name, content)| replace(&directory.join(name), content.as_bytes()))
+}
+
 impl RunWriter {
     pub fn directory(&self) -> &Path {
         &self.directory
@@ -72,14 +103,11 @@ impl RunWriter {
 
     /// Writes the reports, which are given by file name.
     pub fn report(&self, reports: &[(&str, String)]) -> Result<(), Error> {
-        reports.iter().try_for_each(|(name, content)| replace(&self.directory.join(name), content.as_bytes()))
+        write_reports(&self.directory, reports)
     }
 
-    /// Writes the reports, and last of all `run.json`.
     pub fn finish(&mut self, run: &Run, reports: &[(&str, String)]) -> Result<(), Error> {
         self.events.sync_all().map_err(at(&self.directory.join(EVENTS)))?;
-        self.report(reports)?;
-        let json = serde_json::to_string_pretty(run).map_err(|error| at(&self.directory)(error.into()))?;
-        replace(&self.directory.join(RECORD), (json + "\n").as_bytes())
+        write_record(&self.directory, run, reports)
     }
 }

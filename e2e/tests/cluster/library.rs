@@ -93,7 +93,8 @@ pub async fn objects_that_someone_else_deleted_are_tolerated() -> Result<()> {
 pub async fn a_pod_that_cannot_start_carries_its_evidence() -> Result<()> {
     let healthy = healthy().await?;
     let mut options = options(healthy, Probe::Api).await?;
-    (options.agent_image, options.deadlines.pod_start) = ("localhost:1/absent:1".to_owned(), Duration::from_secs(6));
+    // The wait ends some time after the kubelet has given up on the image, however long it takes to get that far.
+    options.agent_image = "localhost:1/absent:1".to_owned();
     let report = Prober::new(healthy.access.client.clone(), options).run(&CancellationToken::new()).await;
 
     let scheduler = finding(healthy, &report, Probe::Scheduler)?;
@@ -102,6 +103,7 @@ pub async fn a_pod_that_cannot_start_carries_its_evidence() -> Result<()> {
     for part in ["is Pending", "Failed to pull image", "Log of agent"] {
         assert!(evidence.contains(part), "{part}: {evidence}");
     }
+    assert!(!evidence.contains("Status {"), "{evidence}");
     assert_eq!(finding(healthy, &report, Probe::Api)?.outcome, Outcome::Blocked { by: Probe::Scheduler });
     Ok(())
 }

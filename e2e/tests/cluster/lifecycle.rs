@@ -1,13 +1,13 @@
 //! Whole runs, each on a cluster of its own. The shared one stands by as what must not be touched.
 
 use anyhow::Result;
-use nodeproof_e2e::{Sandbox, await_line, finish, signal};
-use nodeproof_model::{Cni, EngineKind, Part, Probe, QUARANTINE_TAINT, Run, Status, StepStatus, Verdict};
+use nodeproof_e2e::{Sandbox, await_line, finish, in_package, signal};
+use nodeproof_model::{Cni, EngineKind, Part, Probe, QUARANTINE_TAINT, Run, Status, Verdict};
 use rustix::process::Signal;
 
 use crate::{
     kept::routes,
-    shared::{causes, cells, healthy, name, taints},
+    shared::{causes, cells, healthy, kubectl, name, taints},
 };
 
 pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
@@ -77,37 +77,28 @@ pub async fn a_broken_worker_stays_quarantined_until_it_is_mended() -> Result<()
 /// Named as the host's, the private engine is one whose loopback is not ours, like a remote one.
 pub async fn an_engine_whose_ports_are_out_of_reach_works() -> Result<()> {
     let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
-    let image =
-        healthy.run.environment.images.iter().find(|image| image.source != "archive").map(|image| &image.reference);
     let line = format!("e2e --workers 1 --cni routed --no-fallback --name {} --output json --node-image", name("host"));
     let mut e2e = sandbox.command(&line)?;
     let docker = healthy.cluster.engine.cli();
-    e2e.args(image).envs(docker.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
+    e2e.arg(healthy.image()?).envs(docker.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
     let run = finish(e2e.spawn()?, "").await?.run(0)?;
     assert_eq!((run.environment.engine, run.workers[0].released), (Some(EngineKind::Host), true));
     Ok(())
 }
 
-pub async fn an_interrupt_cleans_up() -> Result<()> {
-    let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
-    let before = healthy.inventory().await?;
-    // kind is at work at the first, and containers are being created at the second.
-    for (moment, how) in
-        [("start  control-plane: create with kind", Signal::INT), ("start  worker: boot", Signal::TERM)]
-    {
-        let mut e2e =
-            sandbox.command(&format!("e2e --cni routed --keep --name {} --output json", name("cut")))?.spawn()?;
-        await_line(e2e.stderr.as_mut(), moment).await?;
-        signal(&e2e, how)?;
-        let run = finish(e2e, "").await?.run(130)?;
-        assert_eq!((run.verdict, run.kept), (Verdict::Interrupted, false));
-        assert_eq!(
-            run.steps.last().map(|step| (step.name.as_str(), step.status)),
-            Some(("tear down", StepStatus::Done))
-        );
-        assert_eq!(healthy.inventory().await?, before);
-    }
-    Ok(())
+pub async fn another_cni_is_installed_from_its_manifest() -> Result<()> {
+    let (sandbox, name) = (Sandbox::new()?, name("cni"));
+    let mut e2e = sandbox.command(&format!("e2e --keep --name {name} --output json --cni-manifest"))?;
+    e2e.arg(in_package("cni/plain.yaml")).env_remove("NODEPROOF_IMAGE_ARCHIVE");
+    let run = finish(e2e.spawn()?, "").await?.run(0)?;
+    assert_eq!((run.environment.cni, run.environment.cni_agent.as_deref()), (Some(Cni::Other), Some("plain-cni")));
+    assert!(cells(&run, Status::Pass).contains(&"worker/cni-ready".to_owned()));
+    assert_eq!(cells(&run, Status::Skipped), ["worker/policy", "worker2/policy"]);
+    let range =
+        kubectl(&sandbox, &name, "-n plain-cni get daemonset plain-cni -o jsonpath={..annotations.range}").await?;
+    assert_eq!(range, run.plan.pod_range.to_string());
+    sandbox.run(&format!("check --cluster {name} --fault cni-broken")).await?.expect(2)?;
+    sandbox.run(&format!("down --cluster {name}")).await?.expect(0).map(drop)
 }
 
 pub async fn a_killed_run_is_recovered_and_removed() -> Result<()> {

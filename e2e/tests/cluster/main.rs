@@ -3,12 +3,15 @@
 //! They mostly wait, so they run in two lanes, each in order: those that take turns on the shared
 //! routed cluster, and those that make clusters and count what is left on the engine.
 
+mod any;
 mod calico;
 mod faults;
 mod healthy;
 mod kept;
 mod library;
 mod lifecycle;
+mod mishaps;
+mod nested;
 mod own_work;
 mod preflight;
 mod restarts;
@@ -98,14 +101,21 @@ fn main() -> anyhow::Result<ExitCode> {
         healthy::a_claim_that_waits_for_its_pod_binds,
         healthy::a_stale_endpoint_slice_is_not_trusted,
         faults::an_unlisted_fault_is_described_and_can_be_rerun,
+        mishaps::a_full_or_read_only_store_is_an_error_of_the_harness,
+        mishaps::a_second_check_is_refused_and_a_killed_one_is_cleared,
     ];
     sharing.add_faults(Cni::Routed);
     sharing.add_restarts(Cni::Routed);
+    add![sharing: mishaps::the_api_server_may_restart_during_the_probes,];
     add![making:
         lifecycle::one_worker_passes_and_nothing_is_left,
         lifecycle::a_broken_worker_stays_quarantined_until_it_is_mended,
         lifecycle::an_engine_whose_ports_are_out_of_reach_works,
-        lifecycle::an_interrupt_cleans_up,
+        lifecycle::another_cni_is_installed_from_its_manifest,
+        mishaps::a_signal_at_any_step_cleans_up_and_a_second_leaves_at_once,
+        mishaps::a_kill_at_any_step_is_recovered_by_the_next_command,
+        mishaps::a_cut_image_build_and_a_dead_private_engine_leave_nothing,
+        nested::tls_and_contexts_work_and_an_engine_that_goes_away_is_an_error,
         lifecycle::a_killed_run_is_recovered_and_removed,
         split::full_exposure_proves_the_workers,
         split::join_only_exposure_is_an_unroutable_endpoint,
@@ -116,6 +126,9 @@ fn main() -> anyhow::Result<ExitCode> {
         preflight::an_older_worker_is_blocked_until_the_check_is_skipped,
         preflight::a_join_waits_for_an_upgrade_and_then_passes,
         own_work::two_clusters_from_one_template_pass_at_once,
+        any::a_lone_control_plane_on_ipv6_is_checked_from_outside_by_a_job_and_as_a_library,
+        any::a_pull_secret_opens_a_private_registry,
+        any::eight_workers_in_dual_stack_with_another_domain,
         calico::demanding_it_fails_where_auto_would_fall_back,
         calico::two_workers_pass_with_vxlan_and_policy,
     ];

@@ -10,13 +10,13 @@ use nodeproof_provision::{ApiAccess, Cluster, state::State};
 use nodeproof_runner::clusters::{self, Opened};
 use tokio::sync::OnceCell;
 
-/// The error by which a test says that it needs Calico, and cannot have it.
+/// The error by which a test says what it needs and cannot have.
 #[derive(Debug)]
-pub struct Skipped;
+pub struct Skipped(pub &'static str);
 
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("SKIPPED: Calico is not at hand; set NODEPROOF_CALICO_MANIFEST and NODEPROOF_IMAGE_ARCHIVE")
+        write!(f, "SKIPPED: {}", self.0)
     }
 }
 
@@ -25,6 +25,8 @@ impl std::error::Error for Skipped {}
 static NAMES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static ROUTED: OnceCell<Result<Healthy>> = OnceCell::const_new();
 static CALICO: OnceCell<Result<Healthy>> = OnceCell::const_new();
+const WITHOUT_CALICO: Skipped =
+    Skipped("Calico is not at hand; set NODEPROOF_CALICO_MANIFEST and NODEPROOF_IMAGE_ARCHIVE");
 pub const NO_CALICO: &str = "Calico cannot be had";
 
 /// A name that no cluster of the user's has. Whatever has it at the end is removed.
@@ -68,7 +70,7 @@ pub async fn on(cni: Cni) -> Result<&'static Healthy> {
         }
         let finished = finish(e2e.arg(in_package("two-pools.yaml")).spawn()?, "").await?;
         if finished.code == Some(3) && finished.stdout.contains(NO_CALICO) {
-            return Err(Skipped.into());
+            return Err(WITHOUT_CALICO.into());
         }
         let run = finished.run(0)?;
         // The cluster itself keeps a private engine running.
@@ -79,12 +81,18 @@ pub async fn on(cni: Cni) -> Result<&'static Healthy> {
     };
     match if cni == Cni::Calico { &CALICO } else { &ROUTED }.get_or_init(|| make).await {
         Ok(healthy) => Ok(healthy),
-        Err(error) if error.is::<Skipped>() => Err(Skipped.into()),
+        Err(error) if error.is::<Skipped>() => Err(WITHOUT_CALICO.into()),
         Err(error) => Err(anyhow!("the shared cluster could not be made: {error:#}")),
     }
 }
 
 impl Healthy {
+    /// The node image.
+    pub fn image(&self) -> Result<&str> {
+        let image = self.run.environment.images.iter().find(|image| image.source != "archive");
+        image.map(|image| image.reference.as_str()).ok_or_else(|| anyhow!("the run names no node image"))
+    }
+
     pub async fn check(&self, flags: &str, code: i32) -> Result<Run> {
         self.sandbox.probe(&format!("check --cluster {} {flags}", self.run.cluster), code).await
     }

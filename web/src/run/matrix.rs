@@ -44,7 +44,7 @@ pub fn view(run: &Run, running: bool, stage: Option<usize>, chosen: Option<&Prob
     let line = |node: &str| {
         let worker = run.worker(node);
         let standing =
-            worker.map_or("witness".to_owned(), |worker| format!("{} · {}", worker.pool, run.standing(worker)));
+            worker.map_or(run.part_of(node).to_owned(), |worker| format!("{} · {}", worker.pool, run.standing(worker)));
         let name = view! { <th scope="row">{run.short_name(node).to_owned()}<small>{standing}</small></th> }.into_any();
         let cells = probes
             .iter()

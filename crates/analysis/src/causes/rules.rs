@@ -67,7 +67,7 @@ fn cni_address(case: &Case) -> Option<Diagnosis> {
     let (calico, internal) = (facts.cni_address?, facts.internal_ip?);
     let note = format!("Calico has the node at {calico}, and its InternalIP is {internal}");
     // A wrong address leaves the traffic within the node alone.
-    let fits = calico != internal && case.failed.iter().all(|seen| seen.path != Path::SameNode);
+    let fits = calico != internal && internal.is_ipv4() && case.failed.iter().all(|seen| seen.path != Path::SameNode);
     found(fits, (CniWrongAddress, vec![note]))
 }
 
@@ -169,8 +169,11 @@ fn dns(case: &Case) -> Option<Diagnosis> {
         format!("pods are given the nameserver {listed}, and the DNS Service is {service}"),
         by_service.to_string(),
     ];
+    // With NodeLocal DNS every node's pods are given another address, and rightly.
+    let mut alike = case.round.nodes.iter().filter(|other| other.pod_nameservers.as_ref() == Some(nameservers));
+    let is_usual = alike.any(|other| lookups(&other.name).any(|seen| seen.path == Path::DnsResolver && seen.worked()));
     found(
-        !nameservers.contains(&service) && case.failed.iter().any(|seen| seen.path == Path::DnsResolver),
+        !is_usual && !nameservers.contains(&service) && case.failed.iter().any(|seen| seen.path == Path::DnsResolver),
         (KubeletDnsWrong, notes),
     )
 }

@@ -56,10 +56,11 @@ pub fn clusters(clusters: &[Listed]) -> String {
     }
 }
 
-pub fn down(removed: &[String], left: &[(String, String)]) -> String {
+pub fn down(removed: &[String], cleared: &[String], left: &[(String, String)]) -> String {
     let names = if removed.is_empty() { String::new() } else { format!(": {}", removed.join(", ")) };
     let left = left.iter().map(|(name, reason)| format!("\nLeft {name}: {reason}"));
-    printable(&format!("Removed {}{names}.{}", count(removed.len(), "cluster"), left.collect::<String>()))
+    let more: String = cleared.iter().map(|what| format!("\nRemoved {what}.")).chain(left).collect();
+    printable(&format!("Removed {}{names}.{more}", count(removed.len(), "cluster")))
 }
 
 pub fn loaded(Loaded { images, nodes }: &Loaded) -> String {

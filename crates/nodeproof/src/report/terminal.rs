@@ -128,8 +128,11 @@ fn causes(run: &Run) -> String {
 fn verdict(run: &Run) -> String {
     let error = run.error.as_ref().map(|error| labelled(&word(Verdict::Error), error) + "\n").unwrap_or_default();
     let took = run.duration_ms().map(|millis| format!(" in {}", duration(millis))).unwrap_or_default();
-    let on = run.environment.kubernetes.as_ref().zip(run.environment.cni);
-    let on = on.map(|(version, cni)| format!(" (Kubernetes {}, {cni})", printable(version))).unwrap_or_default();
+    let on = run.environment.kubernetes.as_ref().map(|version| {
+        let network = run.environment.network().map(|name| format!(", {name}")).unwrap_or_default();
+        printable(&format!(" (Kubernetes {version}{network})"))
+    });
+    let on = on.unwrap_or_default();
     let deliberate = if run.deliberate { "; a fault was caused on purpose" } else { "" };
     let verdict = colour(run.verdict).bold().apply_to(run.verdict.to_string().to_uppercase());
     let expectation = run.expectation().map(|sentence| sentence + "\n").unwrap_or_default();

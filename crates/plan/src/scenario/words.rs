@@ -39,7 +39,7 @@ macro_rules! choices {
 }
 
 choices! {
-    CniChoice: "cni" from CniChoice::VARIANTS,
+    CniChoice: "cni" from [CniChoice::Auto, CniChoice::Calico, CniChoice::Routed].as_slice(),
     EngineChoice: "engine" from EngineChoice::VARIANTS,
     Topology: "topology" from Topology::VARIANTS,
     Exposure: "exposure" from Exposure::VARIANTS,

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::Service;
-use kube::{Api, Client};
+use kube::Api;
 use nodeproof_agent::Task;
 use nodeproof_model::Path;
 
@@ -14,20 +14,24 @@ use crate::{
     harness,
     lab::{Lab, Station},
     pods::SERVICE_ACCOUNT,
-    poll::request,
+    poll::read,
     services,
 };
 
 pub(crate) async fn probe(lab: &Lab<'_>, station: &Station) -> Seen {
-    let address = service_address(lab.client).await?;
+    let address = service_address(lab).await?;
     let user = format!("system:serviceaccount:{}:{SERVICE_ACCOUNT}", lab.namespace);
     let check = |path, host| Check::new(path, Task::Api { host, port: address.port(), user: user.clone() });
     let by_name = check(Path::ApiByName, dns::api_name(lab, station));
     station.run(lab, vec![check(Path::ApiByIp, address.ip().to_string()), by_name]).await
 }
 
-pub(crate) async fn service_address(client: &Client) -> Seen<SocketAddr> {
+pub(crate) async fn service_address(lab: &Lab<'_>) -> Seen<SocketAddr> {
     const DOING: &str = "reading the kubernetes Service";
-    let service = request(DOING, Api::<Service>::namespaced(client.clone(), "default").get("kubernetes")).await?;
-    services::address(&service).ok_or_else(|| harness(DOING, "it has no address"))
+    let api = Api::<Service>::namespaced(lab.client.clone(), "default");
+    let find = || async {
+        services::address(&read(DOING, || api.get("kubernetes")).await?)
+            .ok_or_else(|| harness(DOING, "it has no address"))
+    };
+    lab.api_address.get_or_init(find).await.clone()
 }

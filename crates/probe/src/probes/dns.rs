@@ -1,9 +1,10 @@
 //! A pod gets the right answer from its resolver, the DNS Service and each of its endpoints.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use nodeproof_agent::Task;
-use nodeproof_model::{Path, Protocol};
+use nodeproof_model::{Observation, Path, ProbeError, Protocol};
+use tokio::{sync::Mutex, time::Instant};
 
 use super::api;
 use crate::{
@@ -11,27 +12,62 @@ use crate::{
     channel::Check,
     lab::{Lab, Station},
     poll::until,
-    services,
+    services::{self, ClusterDns},
 };
 
-pub(crate) async fn probe(lab: &Lab<'_>, station: &Station) -> Seen {
-    let (name, expect) = (api_name(lab, station), Some(api::service_address(lab.client).await?.ip()));
-    // Read again, and not taken from the prerequisite: endpoints come and go, and so may the Service.
-    let dns = until(Duration::ZERO, "reading the DNS Service", || services::cluster_dns(lab.client)).await?;
-    let mut seen = Vec::new();
-    let mut servers: Vec<(Path, Option<IpAddr>, Option<String>)> = vec![(Path::DnsResolver, None, None)];
-    match &dns.end {
-        Ok(dns) => {
-            servers.push((Path::DnsService, Some(dns.service), None));
-            servers.extend(dns.endpoints.iter().map(|(ip, node)| (Path::DnsEndpoint, Some(*ip), node.clone())));
+/// A large cluster has more endpoints than this. Its nodes then share them out.
+const MOST_ENDPOINTS: usize = 8;
+const FRESH: Duration = Duration::from_secs(3);
+
+type Found = Seen<Option<Result<ClusterDns, ProbeError>>>;
+
+/// The DNS Service as it was a moment ago. Endpoints come and go, and so may the Service.
+pub(crate) struct Servers {
+    has_service: bool,
+    last: Mutex<Option<(Instant, Found)>>,
+}
+
+impl Servers {
+    pub fn new(has_service: bool) -> Servers {
+        Servers { has_service, last: Mutex::default() }
+    }
+
+    pub async fn get(&self, lab: &Lab<'_>) -> Found {
+        let mut last = self.last.lock().await;
+        match &*last {
+            _ if !self.has_service => Ok(None),
+            Some((at, found)) if at.elapsed() < FRESH => found.clone(),
+            _ => {
+                let found =
+                    until(Duration::ZERO, "reading the DNS Service", || services::cluster_dns(lab.client)).await;
+                last.insert((Instant::now(), found.map(|polled| Some(polled.end)))).1.clone()
+            }
         }
-        Err(_) => seen.push(dns.observe(Path::DnsEndpoints, services::DNS_SERVICE, |_| String::new())),
+    }
+}
+
+pub(crate) async fn probe(lab: &Lab<'_>, station: &Station, dns: impl Future<Output = Found>, place: usize) -> Seen {
+    let (address, dns) = tokio::try_join!(api::service_address(lab), dns)?;
+    let (name, expect, mut seen) = (api_name(lab, station), Some(address.ip()), Vec::new());
+    let mut servers: Vec<(Path, Option<SocketAddr>, Option<String>)> = vec![(Path::DnsResolver, None, None)];
+    match dns {
+        Some(Ok(ClusterDns { service, mut endpoints })) => {
+            servers.push((Path::DnsService, Some((service, services::DNS_PORT).into()), None));
+            if endpoints.len() > MOST_ENDPOINTS {
+                let first = place * MOST_ENDPOINTS % endpoints.len();
+                endpoints.rotate_left(first);
+                endpoints.truncate(MOST_ENDPOINTS);
+            }
+            servers.extend(endpoints.into_iter().map(|(server, node)| (Path::DnsEndpoint, Some(server), node)));
+        }
+        Some(Err(error)) => seen.push(Observation::new(Path::DnsEndpoints, services::DNS_SERVICE, Err(error))),
+        None => {}
     }
 
     let mut checks = Vec::new();
     for (path, server, target_node) in servers {
         for protocol in Protocol::BOTH {
-            let task = Task::Dns { server: server.map(|ip| (ip, 53).into()), protocol, name: name.clone(), expect };
+            let task = Task::Dns { server, protocol, name: name.clone(), expect };
             checks.push(Check { path, target_node: target_node.clone(), task });
         }
     }

@@ -1,35 +1,45 @@
 //! Logs and exec work through the API server, and come from the right pod.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use nodeproof_agent::{PodInfo, Request};
 use nodeproof_model::{ErrorKind, Observation, Path, ProbeError};
-use tokio::time::timeout;
 
-use crate::{Seen, channel, lab::Lab, poll::until};
+use crate::{
+    channel,
+    lab::Lab,
+    poll::{patiently, said},
+};
+
+/// A node that is not busy starts its pods in less.
+const BRISK_START: Duration = Duration::from_secs(8);
+
+/// How many times longer to wait for a node whose pods took so long to start. Exec is much the same work for it.
+pub(crate) fn slowness(start: Duration) -> u32 {
+    (start.div_duration_f64(BRISK_START).ceil() as u32).max(1)
+}
 
 /// Also gives what the agent says of its pod, if exec works.
-pub(crate) async fn probe(lab: &Lab<'_>, pod: &str) -> Seen<(Vec<Observation>, Option<PodInfo>)> {
-    let (limit, identity, api) = (lab.options.deadlines.kubelet, lab.identity(pod), lab.api::<Pod>());
-    // Two attempts fit, so that one stalled connection is not a failure.
-    let attempt = limit / 2;
-    let exec = until(limit, "running exec", || async {
-        let info = channel::exec(lab, pod, &Request::default(), attempt).await?.pod;
-        expect(&info.identity, &identity)?;
-        Ok(info)
+pub(crate) async fn probe(lab: &Lab<'_>, pod: &str, slowness: u32) -> (Vec<Observation>, Option<PodInfo>) {
+    let limit = lab.options.deadlines.kubelet.saturating_mul(slowness);
+    let (identity, api) = (lab.identity(pod), lab.api::<Pod>());
+    let silence = |what| ErrorKind::ReplyTimeout.error(format!("{what} in {limit:?}"));
+    let exec = patiently(limit, silence("exec did not answer"), || async {
+        let info = channel::exec(lab, pod, &Request::default(), limit).await?.pod;
+        expect(&info.identity, &identity).map(|()| info)
     });
-    let logs = until(limit, "reading logs", || async {
-        let log = timeout(attempt, api.logs(pod, &LogParams::default())).await;
-        let log = log.map_err(|_| ErrorKind::ReplyTimeout.error(format!("the log did not come in {attempt:?}")))?;
-        let log = log.map_err(|error| ErrorKind::Http.error(error))?;
-        Ok(expect(log.trim(), &nodeproof_agent::greeting(&identity))?)
+    let logs = patiently(limit, silence("the log did not come"), || async {
+        let log = api.logs(pod, &LogParams::default()).await.map_err(|error| ErrorKind::Http.error(said(&error)))?;
+        expect(log.trim(), &nodeproof_agent::greeting(&identity))
     });
-    let (exec, logs) = tokio::try_join!(exec, logs)?;
+    let (exec, logs) = tokio::join!(exec, logs);
     let seen = vec![
         logs.observe(Path::Logs, pod, |()| "the pod's own line came back".to_owned()),
         exec.observe(Path::Exec, pod, |info| format!("answered by {}", info.identity)),
     ];
-    Ok((seen, exec.end.ok()))
+    (seen, exec.end.ok())
 }
 
 fn expect(found: &str, wanted: &str) -> Result<(), ProbeError> {

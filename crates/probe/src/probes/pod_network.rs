@@ -1,42 +1,63 @@
 //! Pods reach each other by address: on one node, and in both directions between nodes.
 
-use nodeproof_agent::SMALL_PAYLOAD;
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared, join_all},
+};
+use nodeproof_agent::{PORT, SMALL_PAYLOAD};
 use nodeproof_model::{Path, Protocol};
 
 use crate::{
     Seen,
     channel::Check,
     lab::{Lab, Role, Station},
+    ring::Ring,
 };
 
 /// Every IPv6 link carries this much, so it serves where a pod's MTU cannot be read.
 const LEAST_MTU: u32 = 1280;
 
-/// One row of the mesh: from one node to every node with which it has something to prove.
-pub(crate) async fn row(lab: &Lab<'_>, from: &Station, stations: &[Station]) -> Seen {
+/// The links from station to station. Each is tried once, when the first of its ends asks for it.
+pub(crate) struct Mesh<'a> {
+    ring: &'a Ring,
+    links: HashMap<(usize, usize), Shared<BoxFuture<'a, Seen>>>,
+}
+
+impl<'a> Mesh<'a> {
+    pub fn new(lab: &'a Lab<'a>, stations: &'a [Arc<Station>], ring: &'a Ring) -> Mesh<'a> {
+        let subjects = (0..stations.len()).filter(|place| stations[*place].role == Role::Subject);
+        let pairs = subjects.flat_map(|place| pairs(ring, place));
+        let links = pairs.map(|(from, to)| ((from, to), link(lab, &stations[from], &stations[to]).boxed().shared()));
+        Mesh { ring, links: links.collect() }
+    }
+
+    /// Every link of a node, in both directions. If any could not be tried, not every direction has been seen.
+    pub async fn probe(&self, place: usize) -> Seen {
+        let links = pairs(self.ring, place).filter_map(|pair| self.links.get(&pair).cloned());
+        Ok(join_all(links).await.into_iter().collect::<Seen<Vec<_>>>()?.concat())
+    }
+}
+
+fn pairs(ring: &Ring, place: usize) -> impl Iterator<Item = (usize, usize)> {
+    let both_ways = ring.partners(place).into_iter().flat_map(move |other| [(place, other), (other, place)]);
+    [(place, place)].into_iter().chain(both_ways)
+}
+
+async fn link(lab: &Lab<'_>, from: &Station, to: &Station) -> Seen {
+    let path = if to.node == from.node { Path::SameNode } else { Path::CrossNode };
+    let mtu = from.info.mtu.unwrap_or(LEAST_MTU).min(to.info.mtu.unwrap_or(LEAST_MTU));
     let mut checks = Vec::new();
-    for to in stations.iter().filter(|to| from.role == Role::Subject || to.role == Role::Subject) {
-        let path = if to.node.name == from.node.name { Path::SameNode } else { Path::CrossNode };
-        let mtu = from.info.mtu.unwrap_or(LEAST_MTU).min(to.info.mtu.unwrap_or(LEAST_MTU));
+    // The first is tried even from a pod that lacks its family, since that is a fault.
+    for ip in to.server.ips().filter(|ip| *ip == to.server.ip || from.client.can_dial(*ip)) {
         for protocol in Protocol::BOTH {
-            for size in [SMALL_PAYLOAD, full_size(protocol, mtu, to.server.ip.is_ipv4())] {
-                checks.push(Check::echo(lab, path, to, to.server.address(), protocol, size));
+            for size in [SMALL_PAYLOAD, full_size(protocol, mtu, ip.is_ipv4())] {
+                checks.push(Check::echo(lab, path, to, (ip, PORT).into(), protocol, size));
             }
         }
     }
     from.run(lab, checks).await
-}
-
-/// What a node's finding holds: its own row of the mesh, and its column in the rows of the others.
-///
-/// `rows` belong to `stations`, in order. If any is missing, not every direction has been seen.
-pub(crate) fn of_node(node: &str, rows: &[Seen]) -> Seen {
-    let mut seen = Vec::new();
-    for row in rows {
-        let row = row.as_ref().map_err(Clone::clone)?;
-        seen.extend(row.iter().filter(|one| one.ends().any(|end| end == node)).cloned());
-    }
-    Ok(seen)
 }
 
 /// A payload that fills a packet: exactly for UDP, and several times over for TCP.

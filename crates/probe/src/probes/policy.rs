@@ -18,7 +18,7 @@ pub(crate) async fn probe(lab: &Lab<'_>, station: &Station) -> Seen {
     let server = &station.server;
     let guarded = (server.ip, GUARDED_PORT).into();
     let allowed = Check::echo(lab, Path::PolicyAllowed, station, guarded, Protocol::Tcp, SMALL_PAYLOAD);
-    let mut seen = station.run(lab, vec![allowed]).await?;
+    let mut seen = station.run_alone(lab, vec![allowed]).await?;
     if seen.iter().any(|one| one.error.is_some()) {
         return Ok(seen);
     }
@@ -33,8 +33,8 @@ pub(crate) async fn probe(lab: &Lab<'_>, station: &Station) -> Seen {
     let created = Instant::now();
     lab.create::<NetworkPolicy>(json!({ "metadata": { "name": server.name }, "spec": spec })).await?;
     let task = Task::Denied { guarded, control: server.address(), expect: lab.identity(&server.name) };
-    let denied = Check { path: Path::PolicyDenied, target_node: Some(station.node.name.clone()), task };
-    for mut one in station.run(lab, vec![denied]).await? {
+    let denied = Check { path: Path::PolicyDenied, target_node: Some(station.node.clone()), task };
+    for mut one in station.run_alone(lab, vec![denied]).await? {
         if let Some(answer) = &mut one.answer {
             // The time to enforcement: the policy was in force when the last attempt began.
             one.elapsed_ms = millis(created.elapsed()).saturating_sub(one.latency_ms.unwrap_or_default() as u64);

@@ -5,7 +5,8 @@ use std::{sync::OnceLock, time::Duration};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{ResourceExt, api::ListParams};
 use nodeproof_model::{ErrorKind, Observation, Path};
-use tokio::time::Instant;
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     Seen, harness,
@@ -14,33 +15,39 @@ use crate::{
     poll::Unmet,
 };
 
-/// Events are not worth asking for before this.
+/// Events are not worth asking for sooner than this, or more often.
 const USUAL_START: Duration = Duration::from_secs(2);
 
 /// Starts a serving agent. It is running only if every observation is a success.
-pub(crate) async fn start(lab: &Lab<'_>, name: &str, node: &str) -> Seen<(Vec<Observation>, Option<Running>)> {
+pub(crate) async fn start(
+    lab: &Lab<'_>,
+    pod: Value,
+    name: &str,
+    node: &str,
+) -> Seen<(Vec<Observation>, Option<Running>)> {
     let (start, limit) = (Instant::now(), lab.options.deadlines.pod_start);
-    lab.create::<Pod>(pods::pod(name, node, &lab.options.tolerate, vec![lab.container(pods::AGENT, name, &["serve"])]))
-        .await?;
+    lab.create::<Pod>(pod).await?;
 
     let placing = Refusals::new(lab, node);
-    let placed =
-        lab.await_pod(name, limit, |pod| async { placing.weigh(pods::is_placed(&pod, node), 1).map(|()| pod) });
+    let placed = lab.await_pod(name, limit, |pod| std::future::ready(placing.weigh(pods::is_placed(&pod, node), 1)));
     let placed = placed.await?;
     let mut seen = vec![placed.observe(Path::Placement, name, |_| format!("placed on {node}"))];
     if placed.end.is_err() {
+        lab.had_room_for(name)?;
         return Ok((seen, None));
     }
-    let (starting, placed_at) = (Refusals::new(lab, node), Instant::now());
+    let (starting, last_look) = (Refusals::new(lab, node), Mutex::new((Instant::now(), None)));
     let ready = lab.await_pod(name, limit.saturating_sub(start.elapsed()), |pod| async {
         let (mut state, mut count) = (pods::is_ready(&pod), 1);
         let has_sandbox = pod.status.as_ref().is_some_and(|status| status.pod_ip.is_some());
-        if matches!(state, Err(Unmet::Pending(_)))
-            && !has_sandbox
-            && placed_at.elapsed() > USUAL_START
-            && let Some((message, times)) = sandbox_failure(lab, name).await?
-        {
-            (state, count) = (Err(ErrorKind::Sandbox.error(message).into()), times);
+        if matches!(state, Err(Unmet::Pending(_))) && !has_sandbox {
+            let mut last_look = last_look.lock().await;
+            if last_look.0.elapsed() > USUAL_START {
+                *last_look = (Instant::now(), sandbox_failure(lab, name).await?);
+            }
+            if let Some((message, times)) = &last_look.1 {
+                (state, count) = (Err(ErrorKind::Sandbox.error(message).into()), *times);
+            }
         }
         starting.weigh(state, count).map(|()| pod)
     });
@@ -48,9 +55,9 @@ pub(crate) async fn start(lab: &Lab<'_>, name: &str, node: &str) -> Seen<(Vec<Ob
     seen.push(ready.observe(Path::PodStart, name, |_| "running".to_owned()));
     let Ok(pod) = ready.end else { return Ok((seen, None)) };
 
-    let ip = pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok());
-    let ip = ip.ok_or_else(|| harness(&format!("reading pod {name}"), "it is ready and has no address"))?;
-    Ok((seen, Some(Running { name: name.to_owned(), uid: pod.uid().unwrap_or_default(), ip })))
+    let mut ips = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten()).flat_map(|one| one.ip.parse());
+    let ip = ips.next().ok_or_else(|| harness(&format!("reading pod {name}"), "it is ready and has no address"))?;
+    Ok((seen, Some(Running { name: name.to_owned(), uid: pod.uid().unwrap_or_default(), ip, second_ip: ips.next() })))
 }
 
 /// The last failure to make the pod's sandbox, and how many there have been. Only events tell of them.

@@ -172,14 +172,14 @@ impl Index {
         clause.and(&format!("verdict = 'pass' AND NOT partial AND {NATURAL} AND (started, id) < (?, ?)"), place);
         // Only another `e2e` has the steps of an `e2e`.
         let alike = if head.command == Command::E2e { "AND command = 'e2e'" } else { "" };
-        let main = "AND branch IN ('main', 'master')";
+        let main = &format!("AND branch IN ({})", main_branches());
         let (found, _) = self.ask(|db| {
             let newest = |[branch, command]: [&str; 2]| {
                 let ids =
                     clause.select(db, "id", &format!("{branch} {command} {NEWEST_FIRST} LIMIT 1"), |row| row.get(0));
                 ids.map(|mut ids| ids.pop()).transpose()
             };
-            [[main, alike], [main, ""], ["", alike], ["", ""]].into_iter().find_map(newest).transpose()
+            [[main.as_str(), alike], [main, ""], ["", alike], ["", ""]].into_iter().find_map(newest).transpose()
         })?;
         found.ok_or_else(|| {
             let (on, scenario) = (cni.map(|cni| format!(" on {cni}")).unwrap_or_default(), &head.scenario);
@@ -239,7 +239,8 @@ impl Index {
     pub fn standings(&self) -> Result<Vec<Summary>, Error> {
         let sql = format!(
             "SELECT id, max(started) FROM (SELECT id, started, scenario, cni FROM runs WHERE {NATURAL} AND NOT partial
-             AND cni IS NOT NULL AND ifnull(branch, 'main') IN ('main', 'master') {NEWEST_FIRST} LIMIT 1000) GROUP BY scenario, cni"
+             AND cni IS NOT NULL AND (branch IS NULL OR branch IN ({})) {NEWEST_FIRST} LIMIT 1000) GROUP BY scenario, cni",
+            main_branches()
         );
         let read = |db: &Connection| {
             db.prepare_cached(&sql)?.query_map((), |row| summary(db, row.get_ref(0)?.as_str()?))?.collect()
@@ -258,4 +259,8 @@ fn trial(row: &Row) -> rusqlite::Result<Trial> {
         tried: Tried(row.get(6)?),
         signatures: row.get_ref(7)?.as_str()?.split_whitespace().map(str::to_owned).collect(),
     })
+}
+
+fn main_branches() -> String {
+    nodeproof_model::MAIN_BRANCHES.map(|name| format!("'{name}'")).join(", ")
 }

@@ -1,0 +1,61 @@
+//! What a round asks of a cluster grows in step with its nodes.
+
+mod server;
+
+use std::{error::Error, time::Duration};
+
+use nodeproof_probe::{CancellationToken, Options, Probe, Prober};
+use server::{Cluster, Shared};
+
+async fn prove(nodes: usize, change: impl FnOnce(&mut Cluster, &mut Options)) -> Result<Cluster, Box<dyn Error>> {
+    let mut cluster = Cluster::of(nodes);
+    let mut options = Options::new("agent", (1..=nodes).map(|number| format!("n{number}")));
+    (options.deadlines.kubelet, options.deadlines.network) = (Duration::from_secs(120), Duration::from_secs(120));
+    change(&mut cluster, &mut options);
+    let (cluster, listener) = (Shared::new(cluster.into()), tokio::net::TcpListener::bind("127.0.0.1:0").await?);
+    let config = kube::Config::new(format!("http://{}", listener.local_addr()?).parse()?);
+    let server = tokio::spawn(axum::serve(listener, server::router(cluster.clone())).into_future());
+
+    let report = Prober::new(config.try_into()?, options).run(&CancellationToken::new()).await;
+    server.abort();
+    assert_eq!(report.findings.iter().find(|finding| !finding.is_clean()), None);
+    assert_eq!(report.findings.iter().filter(|finding| finding.node != "cp").count(), nodes * Probe::ALL.len());
+    let mut counted = cluster.lock().map_err(|error| error.to_string())?;
+    Ok(std::mem::take(&mut *counted))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_thousand_nodes_cost_no_more_each_than_a_hundred() -> Result<(), Box<dyn Error>> {
+    let mut tasks = Vec::new();
+    for nodes in [100, 1000] {
+        let cluster = prove(nodes, |_, _| ()).await?;
+        let (requests, all) = (&cluster.requests, cluster.requests.values().sum::<usize>());
+        println!("{nodes} nodes: {all} requests, {} tasks: {requests:?}", cluster.tasks);
+        let made =
+            ["pods", "services", "persistentvolumeclaims", "networkpolicies"].map(|it| requests[&format!("POST {it}")]);
+        assert_eq!(made, [3 * nodes + 1, nodes + 1, nodes, nodes]);
+        // How many calls share an exec is a matter of timing. With none shared, a node takes fewer than this.
+        assert!(all < 30 * nodes, "{requests:?}");
+        assert_eq!((requests["GET nodes"], requests["GET pods"]), (1, 3), "each is listed once, and then watched");
+        assert!(cluster.most_volumes <= Options::new("", [""; 0]).concurrency);
+        tasks.push(cluster.tasks / nodes);
+    }
+    assert_eq!(tasks[0], tasks[1], "each node's agent does as much in a large cluster as in a small one");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_caller_that_may_not_watch_gets_the_same_findings() -> Result<(), Box<dyn Error>> {
+    assert!(prove(3, |cluster, _| cluster.forbids_watches = true).await?.requests["GET pods"] > 3);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_was_slow_to_start_its_pods_may_be_slow_to_exec() -> Result<(), Box<dyn Error>> {
+    let busy = |cluster: &mut Cluster, options: &mut Options| {
+        cluster.delays = (Duration::from_secs(9), Duration::from_secs(9));
+        options.deadlines.kubelet = Duration::from_secs(8);
+    };
+    assert!(prove(1, busy).await?.tasks > 0, "the probes are run by exec");
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! What makes a throw-away cluster come up sooner. None of it changes what a worker does.
+
+use anyhow::Result;
+use bollard::models::ContainerUpdateBody;
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use nodeproof_host::within;
+use nodeproof_model::Version;
+use serde_json::{Value, json};
+
+use crate::{BRIEF, Node, found};
+
+/// A patch of kubeadm's configuration, for the control plane's own programs.
+pub(crate) fn control_plane(version: Version) -> Value {
+    // There is no one to elect. With a lease, both exit whenever the API server restarts, and back off for minutes.
+    let unhurried = json!({ "extraArgs": { "leader-elect": "false", "kube-api-qps": "200", "kube-api-burst": "400" } });
+    // RSA keys take a second or two to find. This gate is known up to 1.34, and kind's kubeadm API has no other way.
+    let gates = if version.minor <= 34 { json!({ "PublicKeysECDSA": true }) } else { json!({}) };
+    json!({
+        "kind": "ClusterConfiguration",
+        "featureGates": gates,
+        "controllerManager": unhurried,
+        "scheduler": unhurried,
+        // A stop of the container loses nothing by this, and a crash of the machine may lose the cluster.
+        "etcd": { "local": { "extraArgs": { "unsafe-no-fsync": "true" } } },
+    })
+}
+
+/// Has the control plane's container come far before the workers' where cores are short, or only a little.
+///
+/// An engine that cannot weigh containers is merely slower.
+pub async fn put_first(node: &Node, is_first: bool) {
+    let weight =
+        ContainerUpdateBody { cpu_shares: Some(if is_first { 32 * 1024 } else { 2 * 1024 }), ..Default::default() };
+    let _ = node.docker.update_container(&node.name, weight).await;
+}
+
+/// Asks every second until a container first answers. Its readiness probe then runs at once, and not at its next turn.
+pub(crate) fn startup_probe(get: Value) -> Value {
+    json!({ "httpGet": get, "periodSeconds": 1, "failureThreshold": 600 })
+}
+
+/// Gives CoreDNS such a probe. That costs nothing while no node is Ready, since none of its pods has started.
+pub async fn hasten_dns(client: &Client) -> Result<()> {
+    let container =
+        json!({ "name": "coredns", "startupProbe": startup_probe(json!({ "port": 8181, "path": "/ready" })) });
+    // The earlier pods all go at once, and none of them starts in vain.
+    let strategy = json!({ "rollingUpdate": { "maxUnavailable": "100%" } });
+    let patch = json!({ "spec": { "strategy": strategy, "template": { "spec": { "containers": [container] } } } });
+    let api = Api::<Deployment>::namespaced(client.clone(), "kube-system");
+    let change = async { found(api.patch("coredns", &PatchParams::default(), &Patch::Strategic(patch)).await) };
+    within(BRIEF, "changing CoreDNS", change).await.map(drop)
+}

@@ -1,0 +1,46 @@
+//! `dist`: the binary that people copy, with what goes beside it.
+
+use std::{
+    env::{self, consts},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{Cargo, wasm};
+
+const COMPLETIONS: [(&str, &str); 3] = [("bash", "nodeproof.bash"), ("zsh", "_nodeproof"), ("fish", "nodeproof.fish")];
+
+/// Off Linux, the agent takes Rust's library for the nodes. If that cannot be had, the build says what to do.
+pub fn prepare_agent(shell: &Shell) {
+    if consts::OS != "linux" && env::var_os("NODEPROOF_AGENT").is_none() {
+        let target = format!("{}-unknown-linux-musl", consts::ARCH);
+        let _ = cmd!(shell, "rustup target add {target}").quiet().ignore_stdout().ignore_stderr().run();
+    }
+}
+
+/// Gives the binary's path.
+pub fn make<'a>(shell: &Shell, cargo: &Cargo<'a>) -> Result<PathBuf> {
+    wasm::Compiler::obtain(shell)?.select(shell);
+    prepare_agent(shell);
+    let host = cmd!(shell, "rustc --print host-tuple").quiet().read()?;
+    // Static on Linux, so that it runs on any distribution and in an empty image.
+    let flags = if consts::OS == "linux" { "-Ctarget-feature=+crt-static" } else { "" };
+    let build = cargo(&["build", "--locked", "--release", "--package", "nodeproof", "--target", &host]);
+    build.env("CARGO_ENCODED_RUSTFLAGS", flags).run()?;
+
+    let own = env::current_exe()?;
+    let target = own.ancestors().nth(2).context("xtask is not in a target directory")?;
+    let (directory, program) = (target.join("dist"), target.join("dist/nodeproof"));
+    shell.remove_path(&directory)?;
+    shell.create_dir(&directory)?;
+    shell.copy_file(target.join(&host).join("release/nodeproof"), &program)?;
+    cmd!(shell, "strip {program}").quiet().run()?;
+    let print = |words: &[&str]| cmd!(shell, "{program} {words...}").quiet().read().map(|text| text + "\n");
+    for (name, file) in COMPLETIONS {
+        shell.write_file(directory.join("completions").join(file), print(&["completions", name])?)?;
+    }
+    shell.write_file(directory.join("nodeproof.1"), print(&["man"])?)?;
+    Ok(program)
+}
