@@ -68,7 +68,7 @@ pub(crate) fn assign<'a>(round: &Known<'a>) -> Vec<Failure<'a>> {
     let mut roots: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
     let is_cut_off = has_no_route(round);
     for layer in LAYERS {
-        let findings = round.round.findings.iter().filter(|finding| finding.probe == layer);
+        let findings = round.findings.iter().filter(|finding| finding.probe == layer);
         let (mut explained, mut unexplained) = (Vec::new(), Vec::new());
         for (finding, seen) in findings.flat_map(|finding| finding.failures().map(move |seen| (finding, seen))) {
             let first_on = |node| {
@@ -219,7 +219,7 @@ fn lookup(seen: &Observation) -> Lookup<'_> {
 /// The lookups that several nodes made, and that failed on them all.
 fn failing_everywhere<'a>(round: &Known<'a>) -> HashSet<Lookup<'a>> {
     let mut tries: HashMap<Lookup, (HashSet<&str>, bool)> = HashMap::new();
-    for finding in round.round.findings.iter().filter(|finding| finding.probe == Probe::Dns) {
+    for finding in round.findings.iter().filter(|finding| finding.probe == Probe::Dns) {
         for seen in &finding.observations {
             let (nodes, worked) = tries.entry(lookup(seen)).or_default();
             nodes.insert(&finding.node);

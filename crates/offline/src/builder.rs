@@ -1,6 +1,6 @@
 //! The container in which an image is put together, and what one that was cut short leaves.
 
-use std::{fs, io::Read, time::Duration};
+use std::{fs, io::Read, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use nodeproof_host::{Home, Lock, process, sha256};
@@ -25,7 +25,7 @@ pub(crate) fn reference(tag: &str) -> String {
 
 impl<'a> Builder<'a> {
     pub async fn new(home: &'a Home, engine: &'a Engine, tag: &'a str) -> Result<Builder<'a>> {
-        let lock = Lock::wait(&home.cache("locks")?.join(format!("node-{tag}")), 4 * LIMIT).await?;
+        let lock = Lock::wait(&lock_file(home, tag)?, 4 * LIMIT).await?;
         Ok(Builder { home, engine, tag, _lock: lock })
     }
 
@@ -34,7 +34,7 @@ impl<'a> Builder<'a> {
         reference(&format!("{}-base", self.tag))
     }
 
-    fn directory(&self) -> Result<std::path::PathBuf> {
+    fn directory(&self) -> Result<PathBuf> {
         self.home.cache(&format!("{}/{}", place(self.engine), self.tag))
     }
 
@@ -43,7 +43,7 @@ impl<'a> Builder<'a> {
     }
 
     /// An empty directory. For as long as it is there, a build is under way or has been cut short.
-    pub async fn begin(&self) -> Result<std::path::PathBuf> {
+    pub async fn begin(&self) -> Result<PathBuf> {
         self.clean_up().await?;
         self.directory()
     }
@@ -78,6 +78,10 @@ impl<'a> Builder<'a> {
     }
 }
 
+fn lock_file(home: &Home, tag: &str) -> Result<PathBuf> {
+    Ok(home.cache("locks")?.join(format!("node-{tag}")))
+}
+
 /// In the cache. Engines share that, and each has builds of its own.
 fn place(engine: &Engine) -> String {
     format!("builds/{}", &sha256(engine.address())[..12])
@@ -87,7 +91,7 @@ fn place(engine: &Engine) -> String {
 pub async fn clear_cut_builds(home: &Home, engine: &Engine) -> Result<()> {
     let begun = fs::read_dir(home.cache("builds")?.with_file_name(place(engine))).into_iter().flatten().flatten();
     for tag in begun.filter_map(|entry| entry.file_name().into_string().ok()) {
-        if let Some(lock) = Lock::try_exclusive(&home.cache("locks")?.join(format!("node-{tag}")))? {
+        if let Some(lock) = Lock::try_exclusive(&lock_file(home, &tag)?)? {
             Builder { home, engine, tag: &tag, _lock: lock }.clean_up().await?;
         }
     }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use nodeproof_model::{Outcome, Probe};
+use tokio::sync::Semaphore;
 
 use crate::{PullSecret, poll::Unmet};
 
@@ -85,6 +86,11 @@ impl Options {
     /// Whether a probe is to run.
     pub fn wants(&self, probe: Probe) -> bool {
         probe.is_chosen_by(&self.only)
+    }
+
+    /// A new limit of [`Options::concurrency`] at once.
+    pub(crate) fn turns(&self) -> Semaphore {
+        Semaphore::new(self.concurrency.clamp(1, Semaphore::MAX_PERMITS))
     }
 
     pub(crate) fn skipped(&self, probe: Probe) -> Option<Outcome> {

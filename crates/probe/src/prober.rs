@@ -94,7 +94,7 @@ impl Prober {
     /// Sends no request yet.
     pub fn new(client: Client, mut options: Options) -> Self {
         options.settle_namespace();
-        let explaining = Semaphore::new(options.concurrency.clamp(1, Semaphore::MAX_PERMITS));
+        let explaining = options.turns();
         Prober { client, options, listener: Box::new(|_| {}), findings: Mutex::default(), explaining }
     }
 

@@ -49,6 +49,11 @@ impl Agent {
     /// Gives a node the image for its pods, unless it has that. It changes nothing else.
     pub async fn load(&self, node: &Node, architecture: &str) -> Result<()> {
         let held = node.run(&["ctr", "--namespace=k8s.io", "images", "ls", "--quiet"]).await?;
+        self.load_unless_in(&held, node, architecture).await
+    }
+
+    /// `held` has a line for each of the node's images.
+    async fn load_unless_in(&self, held: &str, node: &Node, architecture: &str) -> Result<()> {
         if held.lines().any(|name| name == self.image()) {
             return Ok(());
         }
@@ -61,16 +66,10 @@ impl Agent {
         let held = node.run(&["sh", "-ec", script, PATH_IN_NODE]).await?;
         let architecture = image_architecture(held.lines().next().unwrap_or_default());
         let program = self.program(architecture)?;
-        let image = async {
-            if held.lines().any(|name| name == self.image()) {
-                return Ok(());
-            }
-            images::load(node, Cursor::new(self.archive(&self.image(), architecture)?)).await
-        };
         let file = async {
             if held.contains(&sha256(program)) { Ok(()) } else { node.write(PATH_IN_NODE, "755", program).await }
         };
-        tokio::try_join!(image, file).map(drop)
+        tokio::try_join!(self.load_unless_in(&held, node, architecture), file).map(drop)
     }
 
     /// Shows that an engine starts privileged containers, by starting the agent in one.

@@ -50,7 +50,7 @@ impl Round<'_> {
     pub async fn run(&self, opened: Seen<()>) -> HashMap<String, PodInfo> {
         let all = ready(opened).and_then(|()| self.prepared.nodes.all("listing nodes")).await;
         let all: Seen<HashMap<_, _>> = all.map(|all| all.into_iter().map(|node| (node.name_any(), node)).collect());
-        let turns = || Semaphore::new(self.lab.options.concurrency.clamp(1, Semaphore::MAX_PERMITS));
+        let turns = || self.lab.options.turns();
         let (starting, storing, probing) = (&turns(), &turns(), &turns());
 
         let (mut stations, mut volumes) = (Vec::new(), Vec::new());

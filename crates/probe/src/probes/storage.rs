@@ -61,6 +61,11 @@ impl Supply {
         )
     }
 
+    /// Whether a claim gets its volume before the pod has a node.
+    fn binds_at_once(&self) -> bool {
+        self.class.volume_binding_mode.as_deref() != Some("WaitForFirstConsumer")
+    }
+
     /// Skips a node on which a claim could get no volume, or only one that it would use up.
     fn serves(&self, node: &Node) -> Seen<()> {
         let class = self.class.name_any();
@@ -68,8 +73,7 @@ impl Supply {
         let mut usable = stock.iter().filter(|volume| fits(volume, node)).peekable();
         if self.class.provisioner != NO_PROVISIONER {
             // Kubernetes binds a volume that exists before it has one made.
-            let takes_any = self.class.volume_binding_mode.as_deref() != Some("WaitForFirstConsumer");
-            return match stock.iter().find(|volume| takes_any || fits(volume, node)) {
+            return match stock.iter().find(|volume| self.binds_at_once() || fits(volume, node)) {
                 Some(volume) => Err(skip(format!("a claim of class {class} would take volume {}", volume.name_any()))),
                 None if self.class.reclaim_policy.as_deref() == Some("Retain") => {
                     Err(skip(format!("class {class} would retain the probe's volume")))
@@ -139,9 +143,8 @@ pub(crate) async fn probe(lab: &Lab<'_>, supply: &Supply, name: &str, node: &Nod
     if bound.end.is_err() {
         return lab.had_room_for(name).map(|()| seen);
     }
-    let binds_blindly = supply.class.volume_binding_mode.as_deref() != Some("WaitForFirstConsumer");
     let finished = lab.await_pod(name, limit.saturating_sub(start.elapsed()), |pod| async move {
-        if binds_blindly && pods::is_kept_from_its_volume(&pod) {
+        if supply.binds_at_once() && pods::is_kept_from_its_volume(&pod) {
             return Ok(None);
         }
         pods::has_succeeded(&pod).map(|()| Some(pod))
