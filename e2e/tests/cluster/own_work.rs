@@ -107,7 +107,10 @@ pub async fn two_clusters_from_one_template_pass_at_once() -> Result<()> {
         let result = run.result(&plan.control_plane(), Probe::Command).context("the command has no result")?;
         let printed =
             fs::read_to_string(sandbox.store().join(&run.id).join("evidence").join(&result.evidence[0].file))?;
-        let pods = plan.pod_range.subnets(24)?.nth(1).context("no second /24")?;
+        // Kubernetes may pass over a range, so the worker's need not be the second.
+        let mut pods = plan.pod_range.subnets(24)?;
+        let pods = pods.find(|pods| printed.contains(&format!("]{pods}")));
+        let pods = pods.with_context(|| format!("the worker has no /24 of {}: {printed}", plan.pod_range))?;
         for wanted in [
             &format!(r#"[{{"effect":"NoSchedule","key":"dedicated","value":"batch"}}]{pods}"#),
             &format!("node/{}", plan.control_plane()),
