@@ -7,7 +7,7 @@ use nodeproof_e2e::{Sandbox, finish, in_package};
 use nodeproof_model::{CauseCode, Cni, Event, EventKind, Run, Status, Verdict};
 use serde_json::json;
 
-use crate::shared::{causes, cells, name, on};
+use crate::shared::{Healthy, causes, cells, kubectl, name, on};
 
 /// The faults that can be caused on a running cluster with this network, in the order to test them.
 pub fn of(cni: Cni) -> Vec<CauseCode> {
@@ -33,9 +33,23 @@ pub async fn is_named(cni: Cni, code: CauseCode) -> Result<()> {
     if code == CauseCode::KubeletUnreachable {
         assert_eq!(cells(&run, Status::Blocked), [""; 0], "one-shot pods carry the other probes");
     }
+    if code == CauseCode::ApiEndpointUnroutable {
+        no_watch_is_left_backing_off(healthy).await?;
+    }
     if node == "worker" {
         assert_eq!(cells(&run, Status::Fail), [format!("worker/{}", run.causes[0].layer)]);
     }
+    Ok(())
+}
+
+/// A watch that is older than the API server only sometimes lags enough to fail a probe, so this asks for their age.
+async fn no_watch_is_left_backing_off(healthy: &Healthy) -> Result<()> {
+    let programs = healthy.cluster.control_plane().run(&["ps", "-eo", "comm", "--sort=start_time"]).await?;
+    let younger: Vec<&str> = programs.lines().skip_while(|name| *name != "kube-apiserver").collect();
+    assert!(younger.contains(&"kube-controller") && younger.contains(&"kube-scheduler"), "{programs}");
+    let logs = "-n kube-system logs -l k8s-app=kube-dns --tail=-1";
+    let logs = kubectl(&healthy.sandbox, &healthy.run.cluster, logs).await?;
+    assert!(logs.contains("Reloading complete"), "{logs}");
     Ok(())
 }
 

@@ -72,6 +72,9 @@ async fn restart_api_server(
     node.shell(script, &[old.trim()]).await?;
 
     retry(LIMIT, "waiting for the API server", || crate::control_plane::check_ready(node)).await?;
+    // A program's watches back off one by one, for up to a minute, so one that is back says nothing of the others.
+    // Blind to the nodes' leases for that long, the controller manager would mark them and their pods as not ready.
+    try_join_all(["kube-controller-manager", "kube-scheduler"].map(|name| replace_static_pod(node, name))).await?;
     for worker in cluster.plan.worker_names() {
         let worker = cluster.engine.node(&worker);
         retry(LIMIT, "waiting for kube-proxy to follow", || async {
@@ -81,13 +84,34 @@ async fn restart_api_server(
         })
         .await?;
     }
-    // Felix backs off for long after losing the API server. Where it can reach it, it starts afresh.
+    // CoreDNS and Felix start afresh too, where they can reach the API server.
     let restartable = if reachable { cluster.plan.node_names() } else { vec![node.name.clone()] };
+    try_join_all(restartable.iter().map(|name| reload_dns(cluster.engine.node(name)))).await?;
     let restartable = restartable.iter().filter(|_| saboteur.cni == Cni::Calico);
     try_join_all(restartable.map(|name| replace_daemon_pod(client, calico::AGENT, name))).await?;
     // A cluster that has another fault may never get there, and the probes will say so.
     let _ = settle::watchers(cluster, client, &cluster.plan.node_names(), 2 * crate::BRIEF).await;
     Ok(())
+}
+
+/// Returns once the old program has gone. A new label makes a new pod, whereas a killed program would be held
+/// back for longer each time.
+async fn replace_static_pod(node: &Node, name: &str) -> Result<()> {
+    let script = r#"manifest=/etc/kubernetes/manifests/$1.yaml copy=/kind/$1.yaml
+        old=$(pgrep -nx "$(printf %.15s "$1")" || true)
+        cp -p "$manifest" "$copy"
+        sed -i -e '/^    nodeproof-start:/d' -e "/^  labels:/a\    nodeproof-start: t$(date +%s%N)" "$copy"
+        grep -q nodeproof-start "$copy" || { echo "$manifest is not as expected"; exit 1; }
+        mv "$copy" "$manifest"
+        echo "$old""#;
+    let old = node.run(&["sh", "-ec", script, "sh", name]).await?;
+    let is_gone = r#"! kill -0 "$1" 2>/dev/null || { echo "process $1 is still running"; exit 1; }"#;
+    retry(LIMIT, &format!("waiting for {name} to stop"), || async { node.shell(is_gone, &[old.trim()]).await }).await
+}
+
+/// Has any CoreDNS on a node open its watches anew. It goes on answering meanwhile.
+async fn reload_dns(node: Node) -> Result<()> {
+    node.shell("for server in $(pgrep -x coredns); do kill -USR1 $server; done", &[]).await
 }
 
 /// Brings DNS back on the control plane, where it was while the workers were in quarantine.
