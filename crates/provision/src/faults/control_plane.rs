@@ -21,6 +21,7 @@ use super::{LIMIT, Saboteur, edit, restore};
 use crate::{Node, calico, look, settle, taints};
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 const ELSEWHERE: &str = "198.18.0.1";
 
 /// Has the API server advertise an address that only its own node has.
@@ -66,6 +67,9 @@ async fn restart_api_server(
     let Saboteur { cluster, client, .. } = *saboteur;
     let old = node.run(&["pgrep", "-x", "kube-apiserver"]).await?;
     change.await?;
+    // Blind to the nodes' leases, it would mark them and their pods as not ready as soon as the API server is back.
+    // It is replaced below, or else by its liveness probe.
+    signal(node, CONTROLLER_MANAGER, "STOP").await?;
     // Once it has stopped listening, it would only wait half a minute for watches to end.
     let script = r#"timeout 50 sh -c 'while ss -Hltnp sport = :6443 | grep -q "pid=$0,"; do sleep 0.1; done' "$1"
         kill -KILL "$1" 2>/dev/null || true"#;
@@ -73,8 +77,7 @@ async fn restart_api_server(
 
     retry(LIMIT, "waiting for the API server", || crate::control_plane::check_ready(node)).await?;
     // A program's watches back off one by one, for up to a minute, so one that is back says nothing of the others.
-    // Blind to the nodes' leases for that long, the controller manager would mark them and their pods as not ready.
-    try_join_all(["kube-controller-manager", "kube-scheduler"].map(|name| replace_static_pod(node, name))).await?;
+    try_join_all([CONTROLLER_MANAGER, "kube-scheduler"].map(|name| replace_static_pod(node, name))).await?;
     for worker in cluster.plan.worker_names() {
         let worker = cluster.engine.node(&worker);
         retry(LIMIT, "waiting for kube-proxy to follow", || async {
@@ -86,7 +89,8 @@ async fn restart_api_server(
     }
     // CoreDNS and Felix start afresh too, where they can reach the API server.
     let restartable = if reachable { cluster.plan.node_names() } else { vec![node.name.clone()] };
-    try_join_all(restartable.iter().map(|name| reload_dns(cluster.engine.node(name)))).await?;
+    let reload_dns = async |name: &String| signal(&cluster.engine.node(name), "coredns", "USR1").await;
+    try_join_all(restartable.iter().map(reload_dns)).await?;
     let restartable = restartable.iter().filter(|_| saboteur.cni == Cni::Calico);
     try_join_all(restartable.map(|name| replace_daemon_pod(client, calico::AGENT, name))).await?;
     // A cluster that has another fault may never get there, and the probes will say so.
@@ -94,24 +98,21 @@ async fn restart_api_server(
     Ok(())
 }
 
-/// Returns once the old program has gone. A new label makes a new pod, whereas a killed program would be held
-/// back for longer each time.
+/// A new label makes a new pod. A program that was only killed would be held back for longer each time.
 async fn replace_static_pod(node: &Node, name: &str) -> Result<()> {
     let script = r#"manifest=/etc/kubernetes/manifests/$1.yaml copy=/kind/$1.yaml
-        old=$(pgrep -nx "$(printf %.15s "$1")" || true)
+        old=$(pgrep -x "$(printf %.15s "$1")" || true)
         cp -p "$manifest" "$copy"
-        sed -i -e '/^    nodeproof-start:/d' -e "/^  labels:/a\    nodeproof-start: t$(date +%s%N)" "$copy"
+        sed -i -e '/^    nodeproof-start:/d' -e "/^  labels:/a\\    nodeproof-start: t$(date +%s%N)" "$copy"
         grep -q nodeproof-start "$copy" || { echo "$manifest is not as expected"; exit 1; }
         mv "$copy" "$manifest"
-        echo "$old""#;
-    let old = node.run(&["sh", "-ec", script, "sh", name]).await?;
-    let is_gone = r#"! kill -0 "$1" 2>/dev/null || { echo "process $1 is still running"; exit 1; }"#;
-    retry(LIMIT, &format!("waiting for {name} to stop"), || async { node.shell(is_gone, &[old.trim()]).await }).await
+        kill -KILL $old 2>/dev/null || true"#;
+    node.shell(script, &[name]).await
 }
 
-/// Has any CoreDNS on a node open its watches anew. It goes on answering meanwhile.
-async fn reload_dns(node: Node) -> Result<()> {
-    node.shell("for server in $(pgrep -x coredns); do kill -USR1 $server; done", &[]).await
+/// Signals whatever runs as `program` on a node, which may be nothing. Linux keeps 15 characters of its name.
+async fn signal(node: &Node, program: &str, signal: &str) -> Result<()> {
+    node.shell(r#"pkill "-$2" -x "$(printf %.15s "$1")" || [ $? = 1 ]"#, &[program, signal]).await
 }
 
 /// Brings DNS back on the control plane, where it was while the workers were in quarantine.
