@@ -44,9 +44,10 @@ pub async fn is_named(cni: Cni, code: CauseCode) -> Result<()> {
 
 /// A watch that is older than the API server only sometimes lags enough to fail a probe, so this asks for their age.
 async fn no_watch_is_left_backing_off(healthy: &Healthy) -> Result<()> {
-    let programs = healthy.cluster.control_plane().run(&["ps", "-eo", "comm", "--sort=start_time"]).await?;
-    let younger: Vec<&str> = programs.lines().skip_while(|name| *name != "kube-apiserver").collect();
-    assert!(younger.contains(&"kube-controller") && younger.contains(&"kube-scheduler"), "{programs}");
+    let programs = healthy.cluster.control_plane().run(&["ps", "-eo", "args", "--sort=start_time"]).await?;
+    let names = programs.lines().filter_map(|line| line.split(' ').next());
+    let younger: Vec<&str> = names.skip_while(|name| *name != "kube-apiserver").collect();
+    assert!(younger.contains(&"kube-controller-manager") && younger.contains(&"kube-scheduler"), "{programs}");
     let logs = "-n kube-system logs -l k8s-app=kube-dns --tail=-1";
     let logs = kubectl(&healthy.sandbox, &healthy.run.cluster, logs).await?;
     assert!(logs.contains("Reloading complete"), "{logs}");

@@ -69,7 +69,7 @@ async fn restart_api_server(
     change.await?;
     // Blind to the nodes' leases, it would mark them and their pods as not ready as soon as the API server is back.
     // It is replaced below, or else by its liveness probe.
-    signal(node, CONTROLLER_MANAGER, "STOP").await?;
+    signal(node, &processes(node, CONTROLLER_MANAGER).await?, "STOP").await?;
     // Once it has stopped listening, it would only wait half a minute for watches to end.
     let script = r#"timeout 50 sh -c 'while ss -Hltnp sport = :6443 | grep -q "pid=$0,"; do sleep 0.1; done' "$1"
         kill -KILL "$1" 2>/dev/null || true"#;
@@ -89,7 +89,10 @@ async fn restart_api_server(
     }
     // CoreDNS and Felix start afresh too, where they can reach the API server.
     let restartable = if reachable { cluster.plan.node_names() } else { vec![node.name.clone()] };
-    let reload_dns = async |name: &String| signal(&cluster.engine.node(name), "coredns", "USR1").await;
+    let reload_dns = async |name: &String| {
+        let node = cluster.engine.node(name);
+        signal(&node, &processes(&node, "coredns").await?, "USR1").await
+    };
     try_join_all(restartable.iter().map(reload_dns)).await?;
     let restartable = restartable.iter().filter(|_| saboteur.cni == Cni::Calico);
     try_join_all(restartable.map(|name| replace_daemon_pod(client, calico::AGENT, name))).await?;
@@ -101,18 +104,24 @@ async fn restart_api_server(
 /// A new label makes a new pod. A program that was only killed would be held back for longer each time.
 async fn replace_static_pod(node: &Node, name: &str) -> Result<()> {
     let script = r#"manifest=/etc/kubernetes/manifests/$1.yaml copy=/kind/$1.yaml
-        old=$(pgrep -x "$(printf %.15s "$1")" || true)
         cp -p "$manifest" "$copy"
         sed -i -e '/^    nodeproof-start:/d' -e "/^  labels:/a\\    nodeproof-start: t$(date +%s%N)" "$copy"
         grep -q nodeproof-start "$copy" || { echo "$manifest is not as expected"; exit 1; }
-        mv "$copy" "$manifest"
-        kill -KILL $old 2>/dev/null || true"#;
-    node.shell(script, &[name]).await
+        mv "$copy" "$manifest""#;
+    let old = processes(node, name).await?;
+    node.shell(script, &[name]).await?;
+    signal(node, &old, "KILL").await
 }
 
-/// Signals whatever runs as `program` on a node, which may be nothing. Linux keeps 15 characters of its name.
-async fn signal(node: &Node, program: &str, signal: &str) -> Result<()> {
-    node.shell(r#"pkill "-$2" -x "$(printf %.15s "$1")" || [ $? = 1 ]"#, &[program, signal]).await
+/// The ids of whatever runs as `program`. Linux cuts a process's name short, and the controller manager's is then
+/// the same as that of Calico's controllers, so this reads the command line.
+async fn processes(node: &Node, program: &str) -> Result<String> {
+    node.run(&["sh", "-c", r#"pgrep -f "^([^ ]*/)?$1( |$)" || [ $? = 1 ]"#, "sh", program]).await
+}
+
+/// Any of the processes may have ended by now.
+async fn signal(node: &Node, ids: &str, signal: &str) -> Result<()> {
+    node.shell(r#"for id in $2; do kill "-$1" $id || [ ! -e /proc/$id ]; done"#, &[signal, ids]).await
 }
 
 /// Brings DNS back on the control plane, where it was while the workers were in quarantine.
