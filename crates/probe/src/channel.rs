@@ -2,11 +2,15 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use futures::TryFutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use nodeproof_agent::{PATH_IN_IMAGE, Reply, Request, Task, TaskResult};
 use nodeproof_model::{ErrorKind, Observation, Path, ProbeError, Protocol};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::timeout,
+};
 
 use crate::{
     Seen,
@@ -83,7 +87,9 @@ impl Station {
     async fn by_exec(&self, lab: &Lab<'_>, tasks: Vec<Task>) -> Seen<Vec<TaskResult>> {
         let deadline = lab.options.deadlines.network;
         let request = Request { deadline_ms: millis(deadline), tasks };
-        let call = || exec(lab, &self.client.name, &request, deadline + SLACK);
+        let limit = deadline + SLACK;
+        let timed_out = |_| Err(ErrorKind::ReplyTimeout.error(format!("exec did not answer in {limit:?}")));
+        let call = || timeout(limit, exec(lab, &self.client.name, &request)).unwrap_or_else(timed_out);
         // Exec has worked on this pod, so one failure is bad luck. Every task may be done twice.
         let reply = match call().await {
             Err(error) if error.kind != ErrorKind::ReplyTimeout => call().await,
@@ -93,28 +99,21 @@ impl Station {
     }
 }
 
-pub(crate) async fn exec(lab: &Lab<'_>, pod: &str, request: &Request, limit: Duration) -> Result<Reply, ProbeError> {
-    let call = async {
-        let command = [PATH_IN_IMAGE.to_owned(), "run".to_owned(), encode(request)];
-        let api = lab.api::<Pod>();
-        let mut process = api
-            .exec(pod, command, &AttachParams::default())
-            .await
-            .map_err(|error| ErrorKind::Http.error(said(&error)))?;
-        // Both pipes are small, so they are drained together.
-        let status = process.take_status();
-        let (stdout, stderr) = tokio::join!(drain(process.stdout()), drain(process.stderr()));
-        match (serde_json::from_str(&stdout), status) {
-            (Ok(reply), _) => Ok(reply),
-            (Err(_), status) => {
-                let status = futures::future::OptionFuture::from(status).await.flatten();
-                let why = status.and_then(|status| status.message).unwrap_or_default();
-                Err(ErrorKind::WrongAnswer.error(format!("the agent gave no reply: {why} {}", stderr.trim())))
-            }
-        }
-    };
-    let timed_out = |_| Err(ErrorKind::ReplyTimeout.error(format!("exec did not answer in {limit:?}")));
-    tokio::time::timeout(limit, call).await.unwrap_or_else(timed_out)
+/// The deadline is the caller's to set.
+pub(crate) async fn exec(lab: &Lab<'_>, pod: &str, request: &Request) -> Result<Reply, ProbeError> {
+    let command = [PATH_IN_IMAGE.to_owned(), "run".to_owned(), encode(request)];
+    let api = lab.api::<Pod>();
+    let mut process =
+        api.exec(pod, command, &AttachParams::default()).await.map_err(|error| ErrorKind::Http.error(said(&error)))?;
+    // Both pipes are small, so they are drained together.
+    let status = process.take_status();
+    let (stdout, stderr) = tokio::join!(drain(process.stdout()), drain(process.stderr()));
+    if let Ok(reply) = serde_json::from_str(&stdout) {
+        return Ok(reply);
+    }
+    let status = futures::future::OptionFuture::from(status).await.flatten();
+    let why = status.and_then(|status| status.message).unwrap_or_default();
+    Err(ErrorKind::WrongAnswer.error(format!("the agent gave no reply: {why} {}", stderr.trim())))
 }
 
 async fn drain(pipe: Option<impl AsyncRead + Unpin>) -> String {

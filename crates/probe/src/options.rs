@@ -151,6 +151,7 @@ pub struct Deadlines {
     /// For a connection to work. It has to outlast kube-proxy's `minSyncPeriod`.
     pub network: Duration,
     /// For logs or exec to answer. A busy node gets this once for every 8 s, or part of them, that its pods took to start.
+    /// Silence is borne until the node has run a new pod, and four times as long if the other of the two has answered.
     pub kubelet: Duration,
     /// For a claim to be bound, written and read.
     pub storage: Duration,

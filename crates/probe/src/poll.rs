@@ -1,9 +1,13 @@
 //! Waiting for a named condition, with a deadline.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
-use nodeproof_model::{Observation, Path, ProbeError};
+use nodeproof_model::{ErrorKind, Observation, Path, ProbeError};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{Seen, harness};
@@ -96,15 +100,20 @@ where
     }
 }
 
-/// Tries until it works or `limit` has passed. If no attempt has ended by then, the error is `silence`.
+/// Tries until it works or `limit` has passed. If no attempt has ended by then, the error begins with `silence`.
 ///
 /// A slow attempt is never given up, since the next would be as slow. From half-time on a second one runs beside it,
-/// so that one stalled connection is not a failure either.
-pub(crate) async fn patiently<T, F>(limit: Duration, silence: ProbeError, attempt: impl Fn() -> F) -> Polled<T>
+/// so that one stalled connection is not a failure either. If that half passes in silence, `overtime` is awaited too.
+pub(crate) async fn patiently<T, F>(
+    limit: Duration,
+    overtime: impl Future<Output = ()>,
+    silence: &str,
+    attempt: impl Fn() -> F,
+) -> Polled<T>
 where
     F: Future<Output = Result<T, ProbeError>>,
 {
-    let (start, attempt) = (Instant::now(), &attempt);
+    let (start, attempt, is_silent) = (Instant::now(), &attempt, AtomicBool::new(true));
     let series = |delay| {
         stream::unfold(delay, move |pause: Duration| async move {
             if !pause.is_zero() {
@@ -113,14 +122,26 @@ where
             Some((attempt().await, PACE))
         })
     };
-    let mut ends = pin!(stream::select(series(Duration::ZERO), series(limit / 2)).take_until(sleep(limit)));
-    let (mut end, mut attempts) = (Err(silence), 0);
-    while end.is_err()
+    let deadline = async {
+        sleep(limit / 2).await;
+        is_silent.store(true, Relaxed);
+        sleep(limit / 2).await;
+        if is_silent.load(Relaxed) {
+            overtime.await;
+        }
+    };
+    let mut ends = pin!(stream::select(series(Duration::ZERO), series(limit / 2)).take_until(deadline));
+    let (mut end, mut attempts) = (None, 0);
+    while !matches!(end, Some(Ok(_)))
         && let Some(next) = ends.next().await
     {
-        (end, attempts) = (next, attempts + 1);
+        is_silent.store(false, Relaxed);
+        (end, attempts) = (Some(next), attempts + 1);
     }
-    Polled { end, attempts: attempts.max(1), elapsed: start.elapsed() }
+    let elapsed = start.elapsed();
+    let waited = limit.max(Duration::from_secs(elapsed.as_secs()));
+    let end = end.unwrap_or_else(|| Err(ErrorKind::ReplyTimeout.error(format!("{silence} in {waited:?}"))));
+    Polled { end, attempts: attempts.max(1), elapsed }
 }
 
 /// One request to the API server, with a deadline.
@@ -168,7 +189,7 @@ pub(crate) fn millis(duration: Duration) -> u64 {
 mod tests {
     use std::future::{pending, ready};
 
-    use nodeproof_model::{ErrorKind, Outcome};
+    use nodeproof_model::Outcome;
 
     use super::*;
 
@@ -184,14 +205,14 @@ mod tests {
         assert_eq!(until(LIMIT, "waiting", hopeless).await.unwrap().attempts, 1);
     }
 
-    /// Each attempt takes the next of these seconds, or else the last, and then ends like this.
+    /// Each attempt takes the next of these seconds, or else the last, and then ends like this. Overtime is 20 s.
     async fn within_forty_seconds(takes: &[u64], end: Result<(), ErrorKind>) -> (Result<(), ErrorKind>, u64) {
         let made = std::cell::Cell::new(0);
         let attempt = || async {
             sleep(Duration::from_secs(takes[made.replace(made.get() + 1).min(takes.len() - 1)])).await;
             end.map_err(|kind| kind.error("no"))
         };
-        let polled = patiently(40 * LIMIT, ErrorKind::ReplyTimeout.error("silence"), attempt).await;
+        let polled = patiently(40 * LIMIT, async { sleep(20 * LIMIT).await }, "silence", attempt).await;
         (polled.end.map_err(|error| error.kind), polled.elapsed.as_secs())
     }
 
@@ -199,8 +220,14 @@ mod tests {
     async fn neither_a_slow_attempt_nor_a_stalled_one_is_a_failure() {
         assert_eq!(within_forty_seconds(&[39], Ok(())).await, (Ok(()), 39));
         assert_eq!(within_forty_seconds(&[999, 1], Ok(())).await, (Ok(()), 21));
-        assert_eq!(within_forty_seconds(&[999], Ok(())).await, (Err(ErrorKind::ReplyTimeout), 40));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_silence_gets_overtime() {
+        assert_eq!(within_forty_seconds(&[59], Ok(())).await, (Ok(()), 59));
+        assert_eq!(within_forty_seconds(&[999], Ok(())).await, (Err(ErrorKind::ReplyTimeout), 60));
         assert_eq!(within_forty_seconds(&[1], Err(ErrorKind::Http)).await, (Err(ErrorKind::Http), 40));
+        assert_eq!(within_forty_seconds(&[1, 999], Err(ErrorKind::Http)).await, (Err(ErrorKind::Http), 60));
     }
 
     #[tokio::test]

@@ -45,6 +45,25 @@ pub async fn a_slow_kube_proxy_is_waited_for() -> Result<()> {
     Ok(())
 }
 
+/// As on a node that loses its cores just after its pods have started.
+pub async fn a_slow_exec_is_waited_for() -> Result<()> {
+    let healthy = healthy().await?;
+    let node = healthy.cluster.engine.node(&healthy.run.workers[0].name);
+    let slow = r#"#!/bin/sh
+        case " $* " in *" exec "*) sleep 12;; esac
+        exec /kind/runc "$@""#;
+    let put_in_place = r#"runc=$(command -v runc) && cp "$runc" /kind/runc
+        echo "$1" >/kind/slow-runc && chmod +x /kind/slow-runc && mount --bind /kind/slow-runc "$runc""#;
+    node.run(&["sh", "-ec", put_in_place, "sh", slow]).await?;
+    let run = healthy.check("--only kubelet", 0).await;
+    node.run(&["sh", "-ec", r#"umount -l "$(command -v runc)""#]).await?;
+
+    let run = run?;
+    let seen = &run.result(&node.name, Probe::Kubelet).context("no kubelet")?.observations;
+    assert!(seen.iter().any(|seen| seen.path == Path::Exec && seen.worked() && seen.elapsed_ms >= 12_000), "{seen:?}");
+    Ok(())
+}
+
 pub async fn a_namespace_with_no_service_account_yet_is_no_obstacle() -> Result<()> {
     let healthy = healthy().await?;
     let prepared = Prober::new(healthy.access.client.clone(), options(healthy, Probe::Api).await?).prepare().await;

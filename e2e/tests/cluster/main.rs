@@ -97,6 +97,7 @@ fn main() -> anyhow::Result<ExitCode> {
         library::a_pod_that_cannot_start_carries_its_evidence,
         healthy::a_partly_qualified_name_resolves,
         healthy::a_slow_kube_proxy_is_waited_for,
+        healthy::a_slow_exec_is_waited_for,
         healthy::a_namespace_with_no_service_account_yet_is_no_obstacle,
         healthy::a_claim_that_waits_for_its_pod_binds,
         healthy::a_stale_endpoint_slice_is_not_trusted,

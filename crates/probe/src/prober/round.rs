@@ -185,10 +185,6 @@ impl Round<'_> {
         });
 
         let without_exec = lab.options.skipped(Probe::Kubelet).is_some();
-        let answered = async {
-            started.as_ref().map_err(Outcome::clone)?;
-            Seen::Ok(if without_exec { (Vec::new(), None) } else { kubelet::probe(lab, client_name, slowness).await })
-        };
         let published = async {
             let ((_, server), service) = started.clone()?;
             service::published(lab, service?, &server).await
@@ -199,6 +195,11 @@ impl Round<'_> {
             Seen::Ok(one_shot::ask(lab, name, &[]).await?.pop().map(|reply| reply.pod).unwrap_or_default())
         };
         let substitute = substitute.boxed().shared();
+        let answered = async {
+            started.as_ref().map_err(Outcome::clone)?;
+            let probe = kubelet::probe(lab, client_name, slowness, substitute.clone());
+            Seen::Ok(if without_exec { (Vec::new(), None) } else { probe.await })
+        };
         let answered = async {
             let mut answered = pin!(answered);
             tokio::select! {

@@ -1,11 +1,15 @@
 //! Logs and exec work through the API server, and come from the right pod.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use nodeproof_agent::{PodInfo, Request};
 use nodeproof_model::{ErrorKind, Observation, Path, ProbeError};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     channel,
@@ -15,6 +19,9 @@ use crate::{
 
 /// A node that is not busy starts its pods in less.
 const BRISK_START: Duration = Duration::from_secs(8);
+/// The deadline is short so that a kubelet out of reach is named soon. One that has answered gets this many of them,
+/// which by default outlasts the 30 s after which the API server says that it could not dial.
+const ONCE_REACHED: u32 = 4;
 
 /// How many times longer to wait for a node whose pods took so long to start. Exec is much the same work for it.
 pub(crate) fn slowness(start: Duration) -> u32 {
@@ -22,16 +29,30 @@ pub(crate) fn slowness(start: Duration) -> u32 {
 }
 
 /// Also gives what the agent says of its pod, if exec works.
-pub(crate) async fn probe(lab: &Lab<'_>, pod: &str, slowness: u32) -> (Vec<Observation>, Option<PodInfo>) {
-    let limit = lab.options.deadlines.kubelet.saturating_mul(slowness);
-    let (identity, api) = (lab.identity(pod), lab.api::<Pod>());
-    let silence = |what| ErrorKind::ReplyTimeout.error(format!("{what} in {limit:?}"));
-    let exec = patiently(limit, silence("exec did not answer"), || async {
-        let info = channel::exec(lab, pod, &Request::default(), limit).await?.pod;
+///
+/// A node may get busy at any moment. So silence is no failure until `new_pod` has ended, which is more work for the node.
+pub(crate) async fn probe(
+    lab: &Lab<'_>,
+    pod: &str,
+    slowness: u32,
+    new_pod: impl Future + Clone,
+) -> (Vec<Observation>, Option<PodInfo>) {
+    let (start, limit) = (Instant::now(), lab.options.deadlines.kubelet.saturating_mul(slowness));
+    let (identity, api, is_reached) = (lab.identity(pod), lab.api::<Pod>(), AtomicBool::new(false));
+    let overtime = || async {
+        new_pod.clone().await;
+        if is_reached.load(Relaxed) {
+            sleep(limit.saturating_mul(ONCE_REACHED).saturating_sub(start.elapsed())).await;
+        }
+    };
+    let exec = patiently(limit, overtime(), "exec did not answer", || async {
+        let info = channel::exec(lab, pod, &Request::default()).await?.pod;
+        is_reached.store(true, Relaxed);
         expect(&info.identity, &identity).map(|()| info)
     });
-    let logs = patiently(limit, silence("the log did not come"), || async {
+    let logs = patiently(limit, overtime(), "the log did not come", || async {
         let log = api.logs(pod, &LogParams::default()).await.map_err(|error| ErrorKind::Http.error(said(&error)))?;
+        is_reached.store(true, Relaxed);
         expect(log.trim(), &nodeproof_agent::greeting(&identity))
     });
     let (exec, logs) = tokio::join!(exec, logs);

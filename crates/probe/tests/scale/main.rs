@@ -5,7 +5,7 @@ mod server;
 use std::{error::Error, time::Duration};
 
 use nodeproof_probe::{CancellationToken, Options, Probe, Prober};
-use server::{Cluster, Shared};
+use server::{Cluster, Delays, Shared};
 
 async fn prove(nodes: usize, change: impl FnOnce(&mut Cluster, &mut Options)) -> Result<Cluster, Box<dyn Error>> {
     let mut cluster = Cluster::of(nodes);
@@ -50,12 +50,30 @@ async fn a_caller_that_may_not_watch_gets_the_same_findings() -> Result<(), Box<
     Ok(())
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_node_that_was_slow_to_start_its_pods_may_be_slow_to_exec() -> Result<(), Box<dyn Error>> {
+/// Seconds for each of [`Delays`] in turn, against a deadline of 8.
+async fn is_proved_by_exec(seconds: [u64; 4]) -> Result<bool, Box<dyn Error>> {
+    let [pod, one_shot, logs, exec] = seconds.map(Duration::from_secs);
     let busy = |cluster: &mut Cluster, options: &mut Options| {
-        cluster.delays = (Duration::from_secs(9), Duration::from_secs(9));
+        cluster.delays = Delays { pod, one_shot, logs, exec };
         options.deadlines.kubelet = Duration::from_secs(8);
     };
-    assert!(prove(1, busy).await?.tasks > 0, "the probes are run by exec");
+    Ok(prove(1, busy).await?.tasks > 0)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_was_slow_to_start_its_pods_may_be_slow_to_answer() -> Result<(), Box<dyn Error>> {
+    assert!(is_proved_by_exec([9, 0, 9, 9]).await?);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_gets_busy_later_may_be_as_slow_to_answer_as_to_run_a_pod() -> Result<(), Box<dyn Error>> {
+    assert!(is_proved_by_exec([0, 14, 9, 9]).await?);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_kubelet_that_gives_logs_may_be_slow_to_exec() -> Result<(), Box<dyn Error>> {
+    assert!(is_proved_by_exec([0, 0, 0, 9]).await?);
     Ok(())
 }

@@ -17,7 +17,7 @@ use axum::{
     http::{Method, StatusCode},
     response::{IntoResponse, Response},
 };
-use futures::{StreamExt, channel::mpsc};
+use futures::{StreamExt, channel::mpsc, future::OptionFuture};
 use nodeproof_agent::{PodInfo, Reply, TaskResult};
 use serde_json::{Value, json};
 
@@ -29,11 +29,20 @@ pub struct Cluster {
     /// By method and resource.
     pub requests: BTreeMap<String, usize>,
     pub forbids_watches: bool,
-    /// How long a pod takes to start, and then to answer an exec that has no tasks, as the first has.
-    pub delays: (Duration, Duration),
+    pub delays: Delays,
     pub tasks: usize,
     pub volumes: usize,
     pub most_volumes: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Delays {
+    pub pod: Duration,
+    /// Of a pod that stands in for exec.
+    pub one_shot: Duration,
+    pub logs: Duration,
+    /// Of an exec that has no tasks, as the first has.
+    pub exec: Duration,
 }
 
 pub type Shared = Arc<Mutex<Cluster>>;
@@ -153,12 +162,15 @@ async fn answer(State(cluster): State<Shared>, request: Request) -> Response {
         ["namespaces", namespace, resource, rest @ ..] => (*namespace, *resource, rest),
         [resource, rest @ ..] => ("", *resource, rest),
     };
-    let (start, exec) = cluster.lock().expect("nothing panics").delays;
-    match rest {
-        [] if resource == "pods" && parts.method == Method::POST => tokio::time::sleep(start).await,
-        [_, "exec"] if query["command"].contains(r#""tasks":[]"#) => tokio::time::sleep(exec).await,
-        _ => {}
-    }
+    let delays = cluster.lock().expect("nothing panics").delays;
+    let delay = match rest {
+        [] if String::from_utf8_lossy(&body).contains(r#""name":"once-"#) => Some(delays.one_shot),
+        [] if resource == "pods" && parts.method == Method::POST => Some(delays.pod),
+        [_, "log"] => Some(delays.logs),
+        [_, "exec"] if query["command"].contains(r#""tasks":[]"#) => Some(delays.exec),
+        _ => None,
+    };
+    OptionFuture::from(delay.map(tokio::time::sleep)).await;
     let (mut cluster, place) = (cluster.lock().expect("nothing panics"), format!("{namespace}/{resource}"));
     let verb = if query.contains_key("watch") { "WATCH" } else { parts.method.as_str() };
     *cluster.requests.entry(format!("{verb} {resource} {}", rest.get(1).unwrap_or(&"")).trim().into()).or_default() +=
