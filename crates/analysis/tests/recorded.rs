@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result};
 use nodeproof_analysis::{Round, judge};
-use nodeproof_model::{CauseCode, Finding, NodeFacts, Probe, Verdict};
+use nodeproof_model::{CauseCode, ErrorKind, Finding, NodeFacts, Path, Probe, Verdict};
 
 struct Recorded {
     nodes: Vec<NodeFacts>,
@@ -116,6 +116,23 @@ fn two_faults_on_one_worker_give_two_causes() -> Result<()> {
         let mut wanted = [base, other].map(|code| format!("{code}@c-worker"));
         wanted.sort();
         assert_eq!(recorded.judged().0, wanted);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kubelet_that_gives_logs_is_unreachable_only_if_the_api_server_says_so() -> Result<()> {
+    for (error, code) in [
+        (ErrorKind::ReplyTimeout.error("exec did not answer in 32s"), "unknown"),
+        (ErrorKind::WrongAnswer.error("error dialing backend: i/o timeout"), "kubelet-unreachable"),
+    ] {
+        let mut recorded = Recorded::read("kubelet-unreachable")?;
+        let all = recorded.findings.iter_mut().flat_map(|finding| &mut finding.observations);
+        for seen in all.filter(|seen| !seen.worked()) {
+            (seen.answer, seen.error) =
+                if seen.path == Path::Logs { (Some("a line".to_owned()), None) } else { (None, Some(error.clone())) };
+        }
+        assert_eq!(recorded.judged().0, [format!("{code}@c-worker")]);
     }
     Ok(())
 }

@@ -111,8 +111,10 @@ fn pod_start(case: &Case) -> Option<Diagnosis> {
 
 fn kubelet(case: &Case) -> Option<Diagnosis> {
     let age = case.facts()?.lease_age_ms.filter(|_| case.layer == Probe::Kubelet)?;
+    // Logs and exec take the same port. Where one works, only the API server's own word puts the fault there.
+    let is_reached = case.finding(Probe::Kubelet)?.observations.iter().any(Observation::worked);
     let could_not_dial = |seen: &&Observation| {
-        seen.was_lost() || seen.error.as_ref().is_some_and(|error| error.message.contains("dial"))
+        seen.was_lost() && !is_reached || seen.error.as_ref().is_some_and(|error| error.message.contains("dial"))
     };
     let note = format!("the kubelet renewed its lease {} ago", nodeproof_model::text::duration(age));
     found(age < FRESH_LEASE_MS && case.failed.iter().any(could_not_dial), (KubeletUnreachable, vec![note]))
