@@ -31,10 +31,12 @@ pub(crate) fn control_plane(version: Version) -> Value {
 
 /// Has the control plane's container come far before the workers' where cores are short, or only a little.
 ///
-/// An engine that cannot weigh containers is merely slower.
+/// A weight counts against every container on the engine, and the high one can keep another cluster's node from
+/// running anything for seconds. So only a container that runs alone gets it. An engine that cannot weigh is merely slower.
 pub async fn put_first(node: &Node, is_first: bool) {
-    let weight =
-        ContainerUpdateBody { cpu_shares: Some(if is_first { 32 * 1024 } else { 2 * 1024 }), ..Default::default() };
+    let is_alone = async || node.docker.list_containers(None).await.is_ok_and(|running| running.len() == 1);
+    let shares = if is_first && is_alone().await { 32 * 1024 } else { 2 * 1024 };
+    let weight = ContainerUpdateBody { cpu_shares: Some(shares), ..Default::default() };
     let _ = node.docker.update_container(&node.name, weight).await;
 }
 

@@ -1,7 +1,10 @@
 //! Whole runs, each on a cluster of its own. The shared one stands by as what must not be touched.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use nodeproof_e2e::{Sandbox, await_line, finish, in_package, signal};
+use nodeproof_host::process;
 use nodeproof_model::{Cni, EngineKind, Part, Probe, QUARANTINE_TAINT, Run, Status, Verdict};
 use rustix::process::Signal;
 
@@ -14,8 +17,21 @@ pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
     let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
     let before = healthy.inventory().await?;
     std::fs::write(sandbox.path("kubeconfig"), "# the user's own\n")?;
-    let finished =
-        sandbox.run(&format!("e2e --workers 1 --keep-on-failure --name {} --output json", name("one"))).await?;
+    let (name, mut most_weight) = (name("one"), None);
+    let line = format!("e2e --workers 1 --keep-on-failure --name {name} --output json");
+    let weigh = async {
+        loop {
+            let mut docker = healthy.cluster.engine.cli();
+            docker.args(["inspect", "--format", "{{.HostConfig.CpuShares}}", &format!("{name}-control-plane")]);
+            let weight = process::output(&mut docker, Duration::from_secs(60)).await.unwrap_or_default();
+            most_weight = most_weight.max(weight.trim().parse().ok());
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let finished = tokio::select! {
+        finished = sandbox.run(&line) => finished?,
+        never = weigh => never,
+    };
     let progress = finished.stderr.clone();
     let run = finished.run(0)?;
 
@@ -29,6 +45,7 @@ pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
     assert_eq!(fell_back(Part::NodeImage), environment.images.iter().any(|image| image.source == "packages"));
     assert_eq!(fell_back(Part::Cni), environment.cni == Some(Cni::Routed));
     assert!(!progress.contains('\x1b'), "progress in a pipe is plain lines");
+    assert_eq!(most_weight, Some(2 * 1024), "it leaves the shared cluster its part of the cores");
 
     assert_eq!(healthy.inventory().await?, before);
     assert_eq!(std::fs::read_to_string(sandbox.path("kubeconfig"))?, "# the user's own\n");
