@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use nodeproof_host::within;
+use nodeproof_host::{Home, within};
 use nodeproof_model::{Run, Verdict};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -47,6 +47,13 @@ impl Sandbox {
     pub fn with_fixtures() -> Result<Sandbox> {
         let sandbox = Sandbox::new()?;
         copy_tree(&in_package("fixtures"), &sandbox.store())?;
+        Ok(sandbox)
+    }
+
+    /// To serve as `NODEPROOF_HOME`: the user's cache, and a state of its own.
+    pub fn with_cache() -> Result<Sandbox> {
+        let sandbox = Sandbox::new()?;
+        std::os::unix::fs::symlink(Home::locate()?.cache("")?, sandbox.path("cache"))?;
         Ok(sandbox)
     }
 

@@ -36,7 +36,7 @@ struct User {
 
 impl User {
     async fn new() -> Result<User> {
-        let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
+        let (healthy, sandbox) = (healthy().await?, Sandbox::with_cache()?);
         fs::write(sandbox.path("kubeconfig"), KUBECONFIG)?;
         Ok(User { healthy, sandbox, before: healthy.inventory().await? })
     }
@@ -44,7 +44,7 @@ impl User {
     fn command(&self, line: &str) -> Result<Command> {
         let (mut command, docker) = (self.sandbox.command(line)?, self.healthy.cluster.engine.cli());
         command.envs(docker.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.env("XDG_STATE_HOME", self.sandbox.path("state")).env_remove("NODEPROOF_IMAGE_ARCHIVE");
+        command.env("NODEPROOF_HOME", self.sandbox.path("")).env_remove("NODEPROOF_IMAGE_ARCHIVE");
         Ok(command)
     }
 
@@ -60,7 +60,7 @@ impl User {
 
     async fn check_nothing_is_left(&self, after: &str) -> Result<()> {
         assert_eq!(self.healthy.inventory().await?, self.before, "{after}");
-        assert_eq!(fs::read_dir(self.sandbox.path("state/nodeproof/clusters"))?.count(), 0, "a lease is left {after}");
+        assert_eq!(fs::read_dir(self.sandbox.path("state/clusters"))?.count(), 0, "a lease is left {after}");
         assert_eq!(fs::read_to_string(self.sandbox.path("kubeconfig"))?, KUBECONFIG);
         Ok(())
     }
@@ -130,8 +130,7 @@ async fn freeze_something(engine: &Engine) -> Result<()> {
 /// On a private engine of the test's own, which has no node image yet.
 pub async fn a_cut_image_build_and_a_dead_private_engine_leave_nothing() -> Result<()> {
     healthy().await?.cluster.engine.network_namespace().ok_or(Skipped("the private engine is not in use"))?;
-    let sandbox = Sandbox::new()?;
-    std::os::unix::fs::symlink(Home::locate()?.cache("")?, sandbox.path("cache"))?;
+    let sandbox = Sandbox::with_cache()?;
     let home = Home::at(&sandbox.path(""));
     let start = |line: &str| {
         let mut command = sandbox.command(line)?;

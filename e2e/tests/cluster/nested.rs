@@ -38,7 +38,7 @@ impl Nested<'_> {
     fn command(&self, program: &Path, line: &str) -> Command {
         let mut command = beside(self.outer, program);
         command.args(line.split_whitespace()).current_dir(self.sandbox.path("")).env_remove("DOCKER_HOST");
-        command.env("XDG_STATE_HOME", self.sandbox.path("state")).env("DOCKER_CONFIG", self.sandbox.path("docker"));
+        command.env("NODEPROOF_HOME", self.sandbox.path("")).env("DOCKER_CONFIG", self.sandbox.path("docker"));
         command.env_remove("NODEPROOF_IMAGE_ARCHIVE").env_remove("NODEPROOF_STORE").kill_on_drop(true);
         command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped());
         command
@@ -117,7 +117,7 @@ pub async fn tls_and_contexts_work_and_an_engine_that_goes_away_is_an_error() ->
     let healthy = healthy().await?;
     let outer = &healthy.cluster.engine;
     outer.network_namespace().ok_or(Skipped("the inner engine is made of the private one, which is not in use"))?;
-    let nested = Nested { outer, name: name("dind"), sandbox: Sandbox::new()? };
+    let nested = Nested { outer, name: name("dind"), sandbox: Sandbox::with_cache()? };
     let outcome = std::panic::AssertUnwindSafe(nested.test(healthy.image()?)).catch_unwind().await;
     outer.remove_container(&nested.name).await?;
     for kind in ["network", "image"] {
