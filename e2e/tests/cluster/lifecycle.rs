@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use nodeproof_e2e::{Sandbox, await_line, finish, in_package, signal};
-use nodeproof_host::process;
+use nodeproof_e2e::{Sandbox, await_line, finish, in_package, plain::docker, signal};
 use nodeproof_model::{Cni, EngineKind, Part, Probe, QUARANTINE_TAINT, Run, Status, Verdict};
 use rustix::process::Signal;
 
@@ -20,10 +19,9 @@ pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
     let (name, mut most_weight) = (name("one"), None);
     let line = format!("e2e --workers 1 --keep-on-failure --name {name} --output json");
     let weigh = async {
+        let inspect = ["inspect", "--format", "{{.HostConfig.CpuShares}}", &format!("{name}-control-plane")];
         loop {
-            let mut docker = healthy.cluster.engine.cli();
-            docker.args(["inspect", "--format", "{{.HostConfig.CpuShares}}", &format!("{name}-control-plane")]);
-            let weight = process::output(&mut docker, Duration::from_secs(60)).await.unwrap_or_default();
+            let weight = docker(&healthy.cluster.engine, &inspect).await.unwrap_or_default();
             most_weight = most_weight.max(weight.trim().parse().ok());
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
