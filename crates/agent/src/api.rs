@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use nodeproof_model::{ErrorKind, ProbeError};
+use nodeproof_names::{ErrorKind, ProbeError};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned,
     pki_types::{CertificateDer, ServerName, pem::PemObject},

@@ -9,7 +9,7 @@ use hickory_proto::{
     op::{Message, Query, ResponseCode},
     rr::{Name, RecordType},
 };
-use nodeproof_model::{ErrorKind, ProbeError, Protocol};
+use nodeproof_names::{ErrorKind, ProbeError, Protocol};
 
 use crate::net;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use nodeproof_agent::SMALL_PAYLOAD;
-use nodeproof_model::{ErrorKind, ProbeError, Protocol};
+use nodeproof_names::{ErrorKind, ProbeError, Protocol};
 
 use crate::net;
 

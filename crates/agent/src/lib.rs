@@ -3,9 +3,12 @@
 //! A [`Request`] reaches the agent as JSON in its arguments. The [`Reply`] comes back on standard
 //! output or as the pod's termination message, never over the network that is under test.
 
+#[cfg(feature = "observe")]
+mod observe;
+
 use std::net::{IpAddr, SocketAddr};
 
-use nodeproof_model::{Observation, Path, ProbeError, Protocol};
+use nodeproof_names::{ProbeError, Protocol};
 use serde::{Deserialize, Serialize};
 
 /// Where the agent lies in its image.
@@ -104,30 +107,4 @@ pub struct TaskResult {
 /// The line that `serve` logs once it listens.
 pub fn greeting(identity: &str) -> String {
     format!("serving as {identity}")
-}
-
-impl Task {
-    /// What a result of this task is an observation of.
-    pub fn observe(self, path: Path, source: &str, result: TaskResult) -> Observation {
-        let tcp = Some(Protocol::Tcp);
-        let at = |address: SocketAddr| (address.to_string(), Some(address.ip()));
-        let ((target, address), protocol, size) = match self {
-            Task::Echo { address, protocol, size, .. } => (at(address), Some(protocol), Some(size)),
-            Task::Connect { address } | Task::Denied { guarded: address, .. } => (at(address), tcp, None),
-            Task::Api { host, port, .. } | Task::Proxy { host, port } => {
-                (host.parse().map_or((format!("{host}:{port}"), None), |ip| at(SocketAddr::new(ip, port))), tcp, None)
-            }
-            Task::Dns { server: Some(server), protocol, name, .. } => {
-                ((format!("{name} at {}", server.ip()), Some(server.ip())), Some(protocol), None)
-            }
-            Task::Dns { server: None, protocol, name, .. } => ((name, None), Some(protocol), None),
-            Task::Write { path, .. } | Task::Read { path, .. } => ((path, None), None, None),
-        };
-        let mut seen = Observation::new(path, target, result.end);
-        (seen.source_node, seen.address, seen.family) = (Some(source.to_owned()), address, address.map(Into::into));
-        (seen.protocol, seen.size, seen.attempts, seen.elapsed_ms) =
-            (protocol, size, result.attempts, result.elapsed_ms);
-        seen.latency_ms = Some(result.latency_us as f64 / 1000.0);
-        seen
-    }
 }

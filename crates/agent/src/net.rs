@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use nodeproof_model::{ErrorKind, ProbeError, Protocol};
+use nodeproof_names::{ErrorKind, ProbeError, Protocol};
 
 /// Short, because a lost attempt is retried: a busy node only needs one of them to get through.
 pub const ATTEMPT: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use std::{
     net::{SocketAddr, TcpListener},
 };
 
-use nodeproof_model::{ErrorKind, ProbeError};
+use nodeproof_names::{ErrorKind, ProbeError};
 
 use crate::{dns::Resolver, net};
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use nodeproof_agent::{Request, SMALL_PAYLOAD, Task, TaskResult};
-use nodeproof_model::{ErrorKind, ProbeError, Protocol};
+use nodeproof_names::{ErrorKind, ProbeError, Protocol};
 
 use crate::{api, dns::Resolver, echo, net, proxy};
 

@@ -3,30 +3,11 @@
 //! Layers are taken from the bottom up. A failure that touches a node already at fault in a layer
 //! beneath it is that fault's doing; only what is left over gets a blame of its own.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe, Protocol};
 
 use crate::Known;
-
-/// DNS and the API come late, because they are more often victims than culprits.
-const LAYERS: [Probe; 14] = [
-    Probe::Restart,
-    Probe::NodeReady,
-    Probe::CniReady,
-    Probe::ProxyReady,
-    Probe::DnsReady,
-    Probe::StorageClass,
-    Probe::Scheduler,
-    Probe::Kubelet,
-    Probe::PodNetwork,
-    Probe::Service,
-    Probe::Dns,
-    Probe::Api,
-    Probe::Storage,
-    Probe::Policy,
-];
-const _: () = assert!(LAYERS.len() == Probe::ALL.len() + 1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Blame<'a> {
@@ -67,7 +48,8 @@ pub(crate) fn assign<'a>(round: &Known<'a>) -> Vec<Failure<'a>> {
     // The places in `failures` of the faults themselves, by the node that they lie on.
     let mut roots: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
     let is_cut_off = has_no_route(round);
-    for layer in LAYERS {
+    let layers: BTreeSet<_> = round.findings.iter().map(|finding| (finding.probe.layer(), finding.probe)).collect();
+    for (_, layer) in layers {
         let findings = round.findings.iter().filter(|finding| finding.probe == layer);
         let (mut explained, mut unexplained) = (Vec::new(), Vec::new());
         for (finding, seen) in findings.flat_map(|finding| finding.failures().map(move |seen| (finding, seen))) {
@@ -88,7 +70,7 @@ pub(crate) fn assign<'a>(round: &Known<'a>) -> Vec<Failure<'a>> {
         let ranks = if layer == Probe::PodNetwork { mesh_culprits(round, &unexplained) } else { HashMap::new() };
         failures.extend(unexplained.into_iter().map(|(finding, seen)| {
             let node = match layer {
-                Probe::DnsReady | Probe::StorageClass => None,
+                _ if layer.is_cluster_wide() => None,
                 Probe::Dns if everywhere.contains(&lookup(seen)) => None,
                 _ => {
                     let at_an_end = seen.ends().filter_map(|end| Some((end != finding.node, ranks.get(end)?, end)));

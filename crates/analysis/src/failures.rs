@@ -214,7 +214,7 @@ fn follow(
     let outcomes = trials.iter().map(|trial| (*trial, trial.signatures.iter().any(|shown| shown == id)));
     let needs = signature.needs();
     let (runs, shown): (Vec<&Trial>, Vec<bool>) =
-        outcomes.filter(|(trial, shown)| *shown || trial.tried.has(needs)).unzip();
+        outcomes.filter(|(trial, shown)| *shown || trial.tried.has(&needs)).unzip();
     let recent = &shown[shown.len().saturating_sub(RECENT)..];
     let streak = shown.iter().rev().take_while(|shown| **shown).count();
     let spells = recent.chunk_by(|a, b| a == b).filter(|spell| spell[0]).count();

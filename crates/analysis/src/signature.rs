@@ -87,25 +87,27 @@ impl Signature {
             Signature::Cause { probe, .. } | Signature::Unexplained { probe, .. } | Signature::Waited { probe, .. } => {
                 Tried::probe(*probe)
             }
-            Signature::Preflight { .. } => Tried::PREFLIGHT,
+            Signature::Preflight { .. } => Tried::preflight(),
             Signature::Harness { command, .. } => Tried::command(*command),
         }
     }
 }
 
-/// The set of things that a run got an answer about, small enough for a column of the index.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tried(pub i64);
+/// The things that a run got an answer about, each between spaces, as a column of the index holds them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tried(pub String);
 
 impl Tried {
-    const PREFLIGHT: Tried = Tried(1);
+    fn preflight() -> Tried {
+        Tried(" @ ".to_owned())
+    }
 
     fn command(command: Command) -> Tried {
-        Tried(2 << command as u8)
+        Tried(format!(" @{} ", slug(&command.to_string())))
     }
 
     pub(crate) fn probe(probe: Probe) -> Tried {
-        Tried(1 << 16 << probe as u8)
+        Tried(format!(" {} ", slug(&probe.to_string())))
     }
 
     pub fn of(run: &Run) -> Tried {
@@ -121,12 +123,12 @@ impl Tried {
             .map(Tried::probe);
         let ended = !matches!(run.verdict, Verdict::Error | Verdict::Interrupted);
         let preflight = run.preflight().map(|(_, pool)| pool.skipped.is_empty()).reduce(|a, b| a && b) == Some(true);
-        let rest = [ended.then(|| Tried::command(run.command)), preflight.then_some(Tried::PREFLIGHT)];
-        Tried(probes.chain(rest.into_iter().flatten()).fold(0, |all, one| all | one.0))
+        let rest = [ended.then(|| Tried::command(run.command)), preflight.then(Tried::preflight)];
+        Tried(probes.chain(rest.into_iter().flatten()).map(|one| one.0).collect())
     }
 
-    pub(crate) fn has(self, other: Tried) -> bool {
-        self.0 & other.0 != 0
+    pub(crate) fn has(&self, other: &Tried) -> bool {
+        self.0.contains(&other.0)
     }
 }
 

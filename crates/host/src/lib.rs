@@ -12,6 +12,7 @@ pub mod process;
 use std::{
     fs::File,
     io::{self, Write},
+    os::unix::fs::PermissionsExt,
     path::Path,
     time::{Duration, Instant},
 };
@@ -58,13 +59,12 @@ pub fn sha256_of_file(path: &Path) -> Result<String> {
     Ok(hex::encode(hasher.finalize()))
 }
 
-/// Writes a file so that a reader sees all of it or none, with the given Unix mode.
+/// Writes a file so that a reader, or a crash, finds all of it or none. `mode` is Unix's, less the umask.
 pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    use std::os::unix::fs::PermissionsExt;
+    let (directory, mode) = (path.parent().unwrap_or(Path::new(".")), PermissionsExt::from_mode(mode));
     let write = || -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-        file.write_all(bytes)?;
-        file.as_file().set_permissions(std::fs::Permissions::from_mode(mode))?;
+        let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(directory)?;
+        file.as_file_mut().write_all(bytes).and_then(|()| file.as_file().sync_all())?;
         // Closed before it gets its name, or running it could fail as "text file busy".
         Ok(file.into_temp_path().persist(path)?)
     };

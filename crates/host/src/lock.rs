@@ -2,9 +2,10 @@
 
 use std::{
     fs::{File, TryLockError},
+    io,
     path::Path,
     process::Stdio,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -14,6 +15,9 @@ use anyhow::{Context, Result};
 pub struct Lock(File);
 
 impl Lock {
+    /// Far longer than someone has a lock who only asks whether it is held.
+    pub const INSTANT: Duration = Duration::from_secs(5);
+
     /// Takes the lock for this holder alone, or gives `None` if anyone else has it.
     pub fn try_exclusive(path: &Path) -> Result<Option<Lock>> {
         Lock::attempt(path, File::try_lock)
@@ -37,13 +41,25 @@ impl Lock {
     fn uncontested(path: &Path) -> Result<File> {
         let open = || {
             let file = File::options().create(true).append(true).read(true).open(path)?;
-            // Only someone who asks whether it is held can be in the way, and just for an instant.
-            for _ in (0..100).take_while(|_| matches!(file.try_lock(), Err(TryLockError::WouldBlock))) {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            std::io::Result::Ok(file)
+            Lock::patiently(&file, Lock::INSTANT)?.map(|()| file)
         };
         open().with_context(|| format!("locking {}", path.display()))
+    }
+
+    /// Waits for a file's lock, and fails if it is not had in time. The inner error is a file system's that has no locks.
+    pub fn patiently(file: &File, limit: Duration) -> io::Result<io::Result<()>> {
+        let start = Instant::now();
+        loop {
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) if start.elapsed() < limit => {
+                    std::thread::sleep(Duration::from_millis(10))
+                }
+                Err(TryLockError::WouldBlock) => {
+                    return Err(io::Error::other(format!("another nodeproof has held its lock for {limit:?}")));
+                }
+                taken => return Ok(taken.map_err(Into::into)),
+            }
+        }
     }
 
     /// Whether someone has the lock alone. It creates no file, and so is no obstacle to removing the directory.
@@ -72,5 +88,20 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough: a child that is being spawned shares the file until it execs.
         let _ = self.0.unlock();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_one_goes_on_without_a_lock_that_another_keeps() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let held = Lock::for_self(file.path()).unwrap();
+        let error = Lock::for_child(file.path()).unwrap_err();
+        assert!(format!("{error:#}").contains("another nodeproof has held its lock"), "{error:#}");
+        drop(held);
+        assert!(Lock::for_child(file.path()).is_ok());
     }
 }

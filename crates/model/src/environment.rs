@@ -1,5 +1,6 @@
 //! What a run really ran on.
 
+use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -83,14 +84,13 @@ pub enum EngineKind {
     Private,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Cni {
-    Calico,
-    Routed,
-    /// One that `--cni-manifest` installed, or that someone else's cluster has.
-    Other,
+open_enum! {
+    Cni in "lowercase" {
+        Calico,
+        Routed,
+        /// One that `--cni-manifest` installed, or that someone else's cluster has.
+        Other,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,12 +111,6 @@ pub struct Fallback {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Part {
-    Engine,
-    NodeImage,
-    Cni,
-    Storage,
+open_enum! {
+    Part in "kebab-case" { Engine, NodeImage, Cni, Storage, }
 }

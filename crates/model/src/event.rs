@@ -92,6 +92,9 @@ pub enum EventKind {
         error: Option<String>,
         kept: bool,
     },
+    /// A later release's. The store keeps its line, and says so.
+    #[serde(other)]
+    Unknown,
 }
 
 /// What analysis makes of one round of findings.
@@ -160,7 +163,7 @@ impl Run {
     pub fn apply(&mut self, event: &Event) {
         let (at, stage) = (event.at, self.stage());
         match event.kind.clone() {
-            EventKind::Started { .. } => {}
+            EventKind::Started { .. } | EventKind::Unknown => {}
             EventKind::Planned { plan, workers } => {
                 self.plan = *plan;
                 self.expect(&workers);

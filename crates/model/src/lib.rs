@@ -12,20 +12,21 @@ mod plan;
 mod probe;
 mod run;
 pub mod text;
+mod verdict;
 mod version;
 
 pub use cause::{Cause, CauseCode};
 pub use environment::{Cni, EngineKind, Environment, Fallback, Image, MAIN_BRANCHES, Part, is_main_branch};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
 pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted, Stage};
-pub use observation::{
-    ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, ProbeError, Protocol,
-};
+pub use nodeproof_names::{ErrorKind, Name, ProbeError, Protocol};
+pub use observation::{Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path};
 pub use plan::{
     CniChoice, Deadline, Effect, EngineChoice, Exposure, Fault, ImageChoice, Plan, PlannedWorker, Pool, Taint, Topology,
 };
 pub use probe::Probe;
-pub use run::{Command, EvidenceFile, ProbeResult, Run, Status, Step, StepStatus, Verdict, Worker, millis_between};
+pub use run::{Command, EvidenceFile, ProbeResult, Run, Step, StepStatus, Worker, millis_between};
+pub use verdict::{Status, Verdict};
 pub use version::{InvalidVersion, Version};
 
 /// The version of the run format that this build writes, and the newest that it reads.

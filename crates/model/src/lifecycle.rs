@@ -2,8 +2,8 @@
 
 use std::{fmt, net::Ipv4Addr};
 
+use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
-use strum::{Display, VariantArray};
 
 use crate::{Probe, Status, Version, text};
 
@@ -13,8 +13,16 @@ use crate::{Probe, Status, Version, text};
 pub enum Change {
     Join(Join),
     Restart(Restart),
-    Upgrade { kubernetes: Version },
-    Check { nodes: Vec<String>, only: Vec<Probe> },
+    Upgrade {
+        kubernetes: Version,
+    },
+    Check {
+        nodes: Vec<String>,
+        only: Vec<Probe>,
+    },
+    /// A later release's, as it was written.
+    #[serde(untagged)]
+    Unknown(serde_json::Value),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +62,7 @@ impl Change {
             Change::Restart(_) => "restart",
             Change::Upgrade { .. } => "upgrade",
             Change::Check { .. } => "check",
+            Change::Unknown(_) => "unknown",
         }
     }
 }
@@ -80,6 +89,7 @@ impl fmt::Display for Change {
                 f.write_str(&nodes.join(", "))?;
                 only.iter().try_for_each(|probe| write!(f, ", only {probe}"))
             }
+            Change::Unknown(written) => write!(f, "step {written}"),
         }
     }
 }
@@ -124,13 +134,14 @@ impl Restarted {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
-pub enum PreflightCheck {
-    ControlPlaneIsStable,
-    KubernetesVersionSkew,
-    KubeadmVersionSkew,
-    /// Made only on request.
-    ControlPlaneVersionSkew,
+open_enum! {
+    PreflightCheck in "PascalCase" {
+        ControlPlaneIsStable,
+        KubernetesVersionSkew,
+        KubeadmVersionSkew,
+        /// Made only on request.
+        ControlPlaneVersionSkew,
+    }
 }
 
 /// A judgement of the host, the cluster or a pool that is made apart from the probes.

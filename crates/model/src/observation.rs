@@ -3,8 +3,8 @@
 use std::{fmt, net::IpAddr};
 
 use jiff::Timestamp;
+use nodeproof_names::{ErrorKind, ProbeError, Protocol, open_enum};
 use serde::{Deserialize, Serialize};
-use strum::Display;
 
 use crate::Probe;
 
@@ -40,6 +40,9 @@ pub enum Outcome {
     Error {
         message: String,
     },
+    /// Read from a later release's run. It proves nothing.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Finding {
@@ -176,69 +179,57 @@ impl fmt::Display for Observation {
     }
 }
 
-/// The route that an observation took. `docs/probes.md` describes each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Path {
-    Join,
-    NodeCondition,
-    DaemonPod,
-    DnsEndpoints,
-    DefaultClass,
-    Placement,
-    PodStart,
-    ApiByIp,
-    ApiByName,
-    DnsResolver,
-    DnsService,
-    DnsEndpoint,
-    DnsSearchPath,
-    DnsOutside,
-    SameNode,
-    CrossNode,
-    EndpointSlice,
-    ClusterIp,
-    NodePort,
-    Claim,
-    Write,
-    ReadBack,
-    Logs,
-    Exec,
-    PolicyAllowed,
-    PolicyDenied,
-    Boot,
-    Address,
-    KubeadmConfig,
-    ApiReady,
-    Advertised,
-    Certificate,
-    ApiEndpoint,
-    StoredConfig,
-    OldKubeconfig,
-    Registration,
-    Exit,
-    // The rest begin in the node itself, outside any pod.
-    NodeToApiServer,
-    NodeToApiEndpoint,
-    NodeToApiService,
-    NodeByProxy,
-    NodeToNode,
-    NodeToPod,
-    JoinToken,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "UPPERCASE")]
-pub enum Protocol {
-    Tcp,
-    Udp,
-}
-
-impl Protocol {
-    pub const BOTH: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
+open_enum! {
+    /// The route that an observation took. `docs/probes.md` describes each.
+    #[derive(PartialOrd, Ord)]
+    #[non_exhaustive]
+    Path in "kebab-case" {
+        Join,
+        NodeCondition,
+        DaemonPod,
+        DnsEndpoints,
+        DefaultClass,
+        Placement,
+        PodStart,
+        ApiByIp,
+        ApiByName,
+        DnsResolver,
+        DnsService,
+        DnsEndpoint,
+        DnsSearchPath,
+        DnsOutside,
+        SameNode,
+        CrossNode,
+        EndpointSlice,
+        ClusterIp,
+        NodePort,
+        Claim,
+        Write,
+        ReadBack,
+        Logs,
+        Exec,
+        PolicyAllowed,
+        PolicyDenied,
+        Boot,
+        Address,
+        KubeadmConfig,
+        ApiReady,
+        Advertised,
+        Certificate,
+        ApiEndpoint,
+        StoredConfig,
+        OldKubeconfig,
+        Registration,
+        Exit,
+        // The rest begin in the node itself, outside any pod.
+        NodeToApiServer,
+        NodeToApiEndpoint,
+        NodeToApiService,
+        NodeByProxy,
+        NodeToNode,
+        NodeToPod,
+        JoinToken,
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -251,59 +242,6 @@ pub enum Family {
 impl From<IpAddr> for Family {
     fn from(address: IpAddr) -> Self {
         if address.is_ipv4() { Family::Ipv4 } else { Family::Ipv6 }
-    }
-}
-
-/// Why an attempt failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ProbeError {
-    pub kind: ErrorKind,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// Nothing answered the attempt to connect.
-    ConnectTimeout,
-    /// The request went out, and no whole reply came.
-    ReplyTimeout,
-    Refused,
-    Unreachable,
-    Reset,
-    /// Someone answered, but not the right peer or not with the right data.
-    WrongAnswer,
-    /// A name did not resolve.
-    Resolve,
-    Tls,
-    /// The API server answered with an error status.
-    Http,
-    /// An object did not reach the awaited state.
-    NotReady,
-    NotFound,
-    Unschedulable,
-    /// The container runtime could not set up the pod's sandbox, its network included.
-    Sandbox,
-    /// The node does not have a container's image and cannot pull it.
-    Image,
-    /// A connection that a policy forbids still works.
-    NotDenied,
-    /// Something still holds an address that its node has given up.
-    RetiredAddress,
-    Io,
-}
-
-impl ErrorKind {
-    pub fn error(self, message: impl fmt::Display) -> ProbeError {
-        ProbeError { kind: self, message: message.to_string() }
-    }
-}
-
-impl fmt::Display for ProbeError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} [{}]", self.message, self.kind)
     }
 }
 

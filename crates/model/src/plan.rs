@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, convert::Infallible, fmt, str::FromStr, time::Duration};
 
 use ipnet::Ipv4Net;
+use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, VariantArray};
+use strum::{Display, VariantArray};
 
 use crate::{CauseCode, Change, PreflightCheck, Probe, Version, text};
 
@@ -171,22 +172,22 @@ impl Plan {
     }
 }
 
-/// The waits whose length a user can set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray)]
-#[serde(rename_all = "camelCase")]
-#[strum(serialize_all = "camelCase")]
-pub enum Deadline {
-    Prerequisites,
-    PodStart,
-    PodRefused,
-    Network,
-    Kubelet,
-    Storage,
-    Cleanup,
-    Preflight,
-    Restart,
-    Upgrade,
-    Command,
+open_enum! {
+    /// The waits whose length a user can set.
+    #[derive(PartialOrd, Ord)]
+    Deadline in "camelCase" {
+        Prerequisites,
+        PodStart,
+        PodRefused,
+        Network,
+        Kubelet,
+        Storage,
+        Cleanup,
+        Preflight,
+        Restart,
+        Upgrade,
+        Command,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -240,19 +241,19 @@ pub struct PlannedWorker {
     pub kubernetes: Version,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantArray)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum CniChoice {
-    #[default]
-    Auto,
-    Calico,
-    Routed,
-    /// What `--cni-manifest` names.
-    Manifest,
+open_enum! {
+    #[derive(Default)]
+    CniChoice in "lowercase" {
+        #[default]
+        Auto,
+        Calico,
+        Routed,
+        /// What `--cni-manifest` names.
+        Manifest,
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum EngineChoice {

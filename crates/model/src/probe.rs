@@ -1,56 +1,78 @@
-//! The names of the probes.
+//! The names of the probes, and what readers of a run have to know of each.
 
-use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, VariantArray};
+use std::{cmp::Ordering, str::FromStr};
 
-/// One column of the worker-by-probe matrix. The order is the order of display.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumString, VariantArray,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Probe {
-    NodeReady,
-    CniReady,
-    ProxyReady,
-    DnsReady,
-    StorageClass,
-    Scheduler,
-    Api,
-    Dns,
-    PodNetwork,
-    Service,
-    Storage,
-    Kubelet,
-    Policy,
-    /// What has to hold of a node that was restarted, before pods are tried on it.
-    Restart,
-    /// The user's own command, run on the proved cluster.
-    Command,
+use nodeproof_names::{Name, open_enum};
+
+open_enum! {
+    /// One column of the worker-by-probe matrix. The order is the order of display. A new probe is `Named`.
+    #[non_exhaustive]
+    Probe in "kebab-case" {
+        NodeReady, CniReady, ProxyReady, DnsReady, StorageClass,
+        Scheduler, Api, Dns, PodNetwork, Service, Storage, Kubelet, Policy,
+        /// What has to hold of a node that was restarted, before pods are tried on it.
+        Restart,
+        /// The user's own command, run on the proved cluster.
+        Command,
+    }
 }
 
+/// The part of a probe's declaration that crates without a Kubernetes client need.
+struct Traits {
+    needs: &'static [Probe],
+    layer: u8,
+    is_prerequisite: bool,
+    is_cluster_wide: bool,
+    proves: &'static str,
+    advice: &'static str,
+}
+
+// `ALL` and `TRAITS`, in the same order.
+include!("probe/declared.rs");
+
+const UNKNOWN: Traits = Traits {
+    needs: &[],
+    layer: u8::MAX,
+    is_prerequisite: false,
+    is_cluster_wide: false,
+    proves: "the release that ran it says so; this one does not know the probe",
+    advice: "Look at the probe's evidence.",
+};
+const RESTART: Traits = Traits {
+    layer: 0,
+    proves: "the node is back on its address, and nothing holds one that it has given up",
+    advice: "Look at the node's console and the kubelet's journal.",
+    ..UNKNOWN
+};
+const COMMAND: Traits = Traits { proves: "the command that was given after `--` exits 0", ..UNKNOWN };
+/// The runner itself finds the results of these.
+const LAST: [Probe; 2] = [Probe::Restart, Probe::Command];
+
 impl Probe {
-    /// Every probe of a round, prerequisites first. The runner itself finds the results of the last two columns.
-    pub const ALL: &[Probe] = Probe::VARIANTS.split_at(Probe::Restart as usize).0;
+    /// Every probe of a round, prerequisites first.
+    pub const ALL: &[Probe] = ALL;
+
+    fn traits(self) -> &'static Traits {
+        match self {
+            Probe::Restart => &RESTART,
+            Probe::Command => &COMMAND,
+            _ => ALL.iter().position(|probe| *probe == self).map_or(&UNKNOWN, |place| &TRAITS[place]),
+        }
+    }
 
     /// Whether this only waits for something that the cluster reports, and creates nothing.
     pub fn is_prerequisite(self) -> bool {
-        self < Probe::Scheduler
+        self.traits().is_prerequisite
+    }
+
+    /// Whether it is awaited once for the whole cluster, and so is no node's fault.
+    pub fn is_cluster_wide(self) -> bool {
+        self.traits().is_cluster_wide
     }
 
     /// The probes that must not have failed on a node for this one to be tried there.
     pub fn needs(self) -> &'static [Probe] {
-        use Probe::*;
-        match self {
-            NodeReady | DnsReady | StorageClass | Restart | Command => &[],
-            CniReady | ProxyReady => &[NodeReady],
-            Scheduler => &[NodeReady, CniReady],
-            PodNetwork | Kubelet | Policy => &[NodeReady, CniReady, Scheduler],
-            Api | Service => &[NodeReady, CniReady, ProxyReady, Scheduler],
-            Dns => &[NodeReady, CniReady, ProxyReady, DnsReady, Scheduler],
-            Storage => &[NodeReady, CniReady, StorageClass, Scheduler],
-        }
+        self.traits().needs
     }
 
     /// Whether this runs when `only` these probes are asked for. Asking for none is asking for all.
@@ -58,25 +80,53 @@ impl Probe {
         only.is_empty() || only.iter().any(|chosen| *chosen == self || chosen.needs().contains(&self))
     }
 
+    /// Failures are blamed from the lowest layer up.
+    pub fn layer(self) -> u8 {
+        self.traits().layer
+    }
+
     /// What a pass means, as a clause.
     pub fn proves(self) -> &'static str {
-        match self {
-            Probe::NodeReady => "the node has joined and reports Ready",
-            Probe::CniReady => "the CNI's agent is ready on the node",
-            Probe::ProxyReady => "kube-proxy is ready on the node",
-            Probe::DnsReady => "the cluster's DNS Service has ready endpoints",
-            Probe::StorageClass => "the cluster has a default StorageClass",
-            Probe::Scheduler => "the scheduler places a pod on the node, and it runs",
-            Probe::Api => "a pod makes an authenticated TLS request to the API Service",
-            Probe::Dns => "a pod gets the right answers from every DNS server, over UDP and TCP",
-            Probe::PodNetwork => "pods reach each other by address, with small and full-size payloads",
-            Probe::Service => "a pod reaches a new Service by ClusterIP and NodePort",
-            Probe::Storage => "a pod writes to a claim and reads it back",
-            Probe::Kubelet => "logs and exec work through the API server",
-            Probe::Policy => "a NetworkPolicy denies one connection while another still passes",
-            Probe::Restart => "the node is back on its address, and nothing holds one that it has given up",
-            Probe::Command => "the command that was given after `--` exits 0",
-        }
+        self.traits().proves
+    }
+
+    /// Where to look when it fails for no known cause.
+    pub fn advice(self) -> &'static str {
+        self.traits().advice
+    }
+}
+
+/// Those that this release does not know come last, by name.
+impl Ord for Probe {
+    fn cmp(&self, other: &Probe) -> Ordering {
+        let place = |probe: &Probe| {
+            let name = if let Probe::Named(name) = probe { *name } else { Name("") };
+            (ALL.iter().chain(&LAST).position(|known| known == probe).unwrap_or(usize::MAX), name)
+        };
+        place(self).cmp(&place(other))
+    }
+}
+
+impl PartialOrd for Probe {
+    fn partial_cmp(&self, other: &Probe) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Takes only the probes that this release knows.
+impl FromStr for Probe {
+    type Err = strum::ParseError;
+
+    fn from_str(text: &str) -> Result<Probe, Self::Err> {
+        ALL.iter().chain(&LAST).copied().find(|probe| probe.to_string() == text).ok_or(Self::Err::VariantNotFound)
+    }
+}
+
+impl TryFrom<&str> for Probe {
+    type Error = strum::ParseError;
+
+    fn try_from(text: &str) -> Result<Probe, Self::Error> {
+        text.parse()
     }
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, VariantArray};
+use strum::Display;
 
-use crate::{Cause, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted, Stage};
+use crate::{Cause, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted, Stage, Status, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -71,11 +72,7 @@ impl Run {
 
     /// The columns of the matrix: the probes that have a result, in their usual order.
     pub fn probes(&self) -> Vec<Probe> {
-        Probe::VARIANTS
-            .iter()
-            .copied()
-            .filter(|&probe| self.results.iter().any(|result| result.probe == probe))
-            .collect()
+        self.results.iter().map(|result| result.probe).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// The rows of the matrix: the workers, then any other node that has a result.
@@ -203,48 +200,8 @@ pub fn millis_between(start: Timestamp, end: Timestamp) -> u64 {
     u64::try_from(end.duration_since(start).as_millis()).unwrap_or(0)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Command {
-    E2e,
-    Check,
-    Join,
-    Restart,
-    Upgrade,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantArray)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Verdict {
-    Pass,
-    Fail,
-    Blocked,
-    Error,
-    Interrupted,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Status {
-    Pass,
-    /// The cluster is wrong.
-    Fail,
-    /// A named other probe failed.
-    Blocked,
-    /// The probe does not apply.
-    Skipped,
-    /// The harness could not tell.
-    Error,
-}
-
-impl Status {
-    /// Whether it stands in the way of a proof.
-    pub fn is_bad(self) -> bool {
-        !matches!(self, Status::Pass | Status::Skipped)
-    }
+open_enum! {
+    Command in "lowercase" { E2e, Check, Join, Restart, Upgrade, }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -99,7 +99,8 @@ fn carry_out(command: Command, store: Store, format: Format) -> Result<(), Error
             })
         }
         Command::Show { run } => {
-            format.print(&store.load(&resolve(&store, run)?)?, |run| terminal::steps(run) + &terminal::run(run))
+            let run = store.load(&resolve(&store, run)?)?;
+            format.print(&store.record(run.clone()), |_| terminal::steps(&run) + &terminal::run(&run))
         }
         Command::Diff { mut runs } => {
             let head = runs.pop().unwrap_or_else(|| "latest".to_owned());

@@ -101,7 +101,7 @@ pub(crate) fn apply(plan: &mut Plan, change: &Change) -> Result<Vec<PlannedWorke
     match change {
         Change::Join(wanted) => join(plan, wanted),
         Change::Upgrade { kubernetes } => upgrade(plan, *kubernetes).map(|()| Vec::new()),
-        Change::Restart(_) | Change::Check { .. } => Ok(Vec::new()),
+        _ => Ok(Vec::new()),
     }
 }
 

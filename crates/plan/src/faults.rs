@@ -65,7 +65,7 @@ pub fn faults_for_kept(plan: &Plan, cni: Option<Cni>, flags: &[String]) -> Resul
             let moment = if fault.code.strikes_at_join() { "the join" } else { "a restart" };
             return Err(Invalid(format!("{} has to be caused before {moment}; use `e2e --fault`", fault.code)));
         }
-        if fault.code.needs_known_cni() && cni == Some(Cni::Other) {
+        if fault.code.needs_known_cni() && matches!(cni, Some(Cni::Other | Cni::Named(_))) {
             return Err(needs_known_cni(&fault));
         }
         if fault.code.needs_calico() && cni != Some(Cni::Calico) {

@@ -68,6 +68,7 @@ fn objection(check: PreflightCheck, control_plane: &ControlPlane, worker: Progra
         }),
         KubeadmVersionSkew => (kubeadm.minor != server.minor)
             .then(|| format!("kubeadm {kubeadm} is not of the same minor as the control plane's {server}")),
+        PreflightCheck::Named(_) => None,
         ControlPlaneVersionSkew => (!server.admits(kubelet) && !kubelet.admits(server))
             .then(|| format!("kubelet {kubelet} is not the control plane's very version, {server}")),
     }

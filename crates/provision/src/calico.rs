@@ -40,11 +40,11 @@ pub async fn published(home: &Home) -> Result<Manifest> {
 }
 
 pub fn read(path: &Path) -> Result<Manifest> {
-    parse(&std::fs::read_to_string(path)?)
+    parse(std::fs::read(path)?)
 }
 
-fn parse(text: &str) -> Result<Manifest> {
-    let mut manifest = Manifest::parse(text)?;
+fn parse(bytes: impl AsRef<[u8]>) -> Result<Manifest> {
+    let mut manifest = Manifest::parse(bytes)?;
     let is_agent = |object: &&mut DynamicObject| kind(object) == "DaemonSet" && object.name_any() == AGENT;
     let daemon_set = manifest.objects.iter_mut().find(is_agent);
     let containers = daemon_set.and_then(|set| set.data.pointer_mut("/spec/template/spec/containers")?.as_array_mut());
@@ -100,7 +100,7 @@ spec:
 
     #[test]
     fn our_settings_replace_the_manifest_s_and_leave_the_rest() {
-        let manifest = parse(&format!("\u{feff}{}", SMALL.replace('\n', "\r\n"))).unwrap();
+        let manifest = parse(format!("\u{feff}{}", SMALL.replace('\n', "\r\n"))).unwrap();
         assert_eq!(manifest.images(), ["docker.io/example/cni:v9", "example.test:5000/node:v9"]);
         assert_eq!(manifest.version().unwrap(), "v9");
         let variables =

@@ -27,7 +27,7 @@ pub struct Manifest {
 impl Manifest {
     /// Any CNI's. It has to have a DaemonSet, whose pod is what a node waits for.
     pub fn read(path: &Path) -> Result<Manifest> {
-        let manifest = Manifest::parse(&std::fs::read_to_string(path)?)?;
+        let manifest = Manifest::parse(std::fs::read(path)?)?;
         ensure!(
             manifest.daemon_sets().next().is_some(),
             "it has no DaemonSet; use a CNI's own manifest, not an operator's"
@@ -35,10 +35,11 @@ impl Manifest {
         Ok(manifest)
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Manifest> {
+    pub(crate) fn parse(bytes: impl AsRef<[u8]>) -> Result<Manifest> {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes.as_ref());
+        ensure!(!is_malformed, "this is not UTF-8 text; save it as UTF-8");
         let options = serde_saphyr::options! { strict_booleans: true };
-        let documents: Vec<Value> =
-            serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), options)?;
+        let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options)?;
         let mut objects = Vec::new();
         for (document, number) in documents.into_iter().zip(1..).filter(|(document, _)| !document.is_null()) {
             let items = document["items"].as_array().filter(|_| document["kind"] == "List").cloned();
@@ -49,7 +50,7 @@ impl Manifest {
                 objects.push(object.with_context(unfit)?);
             }
         }
-        Ok(Manifest { objects, sha256: sha256(text) })
+        Ok(Manifest { objects, sha256: sha256(&bytes) })
     }
 
     fn daemon_sets(&self) -> impl Iterator<Item = &DynamicObject> {
@@ -145,7 +146,7 @@ mod tests {
         let set = format!(
             "{{ apiVersion: apps/v1, kind: DaemonSet, metadata: {{ name: net }}, spec: {{ template: {{ spec: {pod} }} }} }}"
         );
-        let manifest = Manifest::parse(&format!("{{ apiVersion: v1, kind: List, items: [{set}] }}")).unwrap();
+        let manifest = Manifest::parse(format!("{{ apiVersion: v1, kind: List, items: [{set}] }}")).unwrap();
         assert_eq!((manifest.agent().unwrap(), manifest.version().unwrap()), ("net".into(), "v2".into()));
         assert_eq!(manifest.images(), ["r.test:1/a:v2@sha256:0"]);
     }

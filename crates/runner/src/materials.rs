@@ -182,6 +182,7 @@ impl Quartermaster<'_> {
     async fn pod_network(&self, choice: CniChoice, supplied: Supplied, shelf: &Shelf) -> Result<Option<Manifest>> {
         let manifest = match choice {
             CniChoice::Routed => None,
+            CniChoice::Named(name) => anyhow::bail!("this nodeproof does not know the pod network {name}"),
             CniChoice::Manifest => {
                 let manifest = supplied.manifest.clone().context("no --cni-manifest was given")?;
                 Some(self.with_images(manifest, &supplied, shelf).await?)

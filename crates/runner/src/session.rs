@@ -71,6 +71,7 @@ impl<'a> Session<'a> {
             Change::Restart(restart) => self.restart(restart, ask).await,
             Change::Upgrade { kubernetes } => self.upgrade(*kubernetes, ask).await,
             Change::Check { .. } => self.prove(ask).await,
+            Change::Unknown(_) => anyhow::bail!("this nodeproof cannot take the {change}; upgrade it"),
         }
     }
 }

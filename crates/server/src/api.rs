@@ -38,11 +38,10 @@ pub async fn facets(State(app): Shared) -> Answer<Facets> {
 pub async fn run(State(app): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Refusal> {
     let read = app.work(move |index| {
         let run = index.load(&id)?;
-        if run.finished_at.is_some() {
-            return Ok((false, run));
-        }
+        let running = run.finished_at.is_none() && index.store().is_being_written(&run.id);
         // Read again if its writer is gone, which may have finished it in between.
-        if index.store().is_being_written(&run.id) { Ok((true, run)) } else { Ok((false, index.load(&run.id)?)) }
+        let run = if running || run.finished_at.is_some() { run } else { index.load(&run.id)? };
+        Ok((running, index.store().record(run)))
     });
     read.await.map(|(running, run)| ([("nodeproof-running", running.to_string())], Json(run)))
 }

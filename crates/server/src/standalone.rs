@@ -16,7 +16,7 @@ pub fn standalone(store: &Store, name: &str, assets: Assets) -> Result<String, E
     let logs = store.logs(&run.id)?.into_iter().map(|file| Ok((store.text(&run.id, &file.path)?, file.path)));
     let logs = logs.map(|log| log.map(|(text, path)| (path, text))).collect::<Result<BTreeMap<_, _>, Error>>()?;
     // With no `<` in it, nothing in the data can end its element.
-    let data = json!({ "run": run, "logs": logs }).to_string().replace('<', "\\u003c");
+    let data = json!({ "run": store.record(run), "logs": logs }).to_string().replace('<', "\\u003c");
 
     let (style, icon, module) =
         (text("style.css")?, BASE64_STANDARD.encode(asset("icon.svg")?), BASE64_STANDARD.encode(asset("app_bg.wasm")?));

@@ -12,7 +12,8 @@ use nodeproof_analysis::history::Imported;
 use crate::{
     EVENTS, EVIDENCE, Error, NOTES, RECORD, Store,
     archive::{self, Allowance},
-    at, files, is_run, limits, read_run,
+    at, files, is_run, limits,
+    record::read_run,
 };
 
 /// The search for runs, which leaves a copy of each in the staging directory.

@@ -10,20 +10,21 @@ mod index;
 pub mod limits;
 mod notes;
 mod prune;
+mod record;
 mod redact;
 mod staging;
 mod writer;
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
 };
 
 pub use archive::inner_path;
 pub use index::{Census, Index};
-use nodeproof_model::{Event, FORMAT, Run};
-use serde::Deserialize;
+use nodeproof_model::FORMAT;
+pub use record::Record;
 pub use writer::{RunWriter, new_id};
 
 const EVENTS: &str = "events.jsonl";
@@ -71,17 +72,6 @@ impl Store {
         &self.root
     }
 
-    /// A run by its id.
-    ///
-    /// Where `run.json` is missing or damaged, as after a kill, the run is folded from its events.
-    pub fn load(&self, name: &str) -> Result<Run, Error> {
-        let directory = self.directory(name)?;
-        let mut run = read_run(&directory)?;
-        // A run is found by its directory's name, which someone may have changed.
-        run.id = directory.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(run)
-    }
-
     fn directory(&self, name: &str) -> Result<PathBuf, Error> {
         if !self.holds(name) {
             return Err(Error::NotFound(format!("{} has no run {name:?}", self.root.display())));
@@ -125,80 +115,7 @@ fn is_plain_name(name: &str) -> bool {
     !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\\', '\0'])
 }
 
-/// Looks at the format alone, because the rest of a newer document may not parse.
-fn check_format(path: &Path, json: &[u8]) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
-    match serde_json::from_slice(json) {
-        Ok(Header { format }) if format > FORMAT => Err(Error::Newer { path: path.to_owned(), found: format }),
-        _ => Ok(()),
-    }
-}
-
-fn read_run(directory: &Path) -> Result<Run, Error> {
-    let (record, events) = (directory.join(RECORD), directory.join(EVENTS));
-    match read_record(&record) {
-        Err(error @ Error::Newer { .. }) => Err(error),
-        Err(_) if !record.exists() => fold_events(&events),
-        Err(error) => fold_events(&events).map_err(|_| error),
-        whole => whole,
-    }
-}
-
-fn read_whole(path: &Path) -> Result<Vec<u8>, Error> {
-    let found = path.metadata().map_err(at(path))?;
-    if !found.is_file() || found.len() > limits::FILE_BYTES {
-        let reason = format!("it is not a file of at most {} MiB", limits::FILE_BYTES >> 20);
-        return Err(Error::Damaged { path: path.to_owned(), reason });
-    }
-    fs::read(path).map_err(at(path))
-}
-
-fn read_record(path: &Path) -> Result<Run, Error> {
-    let bytes = read_whole(path)?;
-    // Some editors and shells begin a file with a byte-order mark.
-    let json = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    let run = serde_json::from_slice::<Run>(json);
-    if !run.as_ref().is_ok_and(|run| run.format <= FORMAT) {
-        check_format(path, json)?;
-    }
-    run.map_err(|error| Error::Damaged { path: path.to_owned(), reason: explain(&error) })
-}
-
-/// A format may gain probes and other values.
-fn explain(error: &serde_json::Error) -> String {
-    match error.to_string().split_once(", expected").filter(|(what, _)| what.starts_with("unknown variant")) {
-        Some((what, _)) => format!("{what}; if a newer nodeproof wrote it, upgrade this one"),
-        None => error.to_string(),
-    }
-}
-
-fn fold_events(path: &Path) -> Result<Run, Error> {
-    let bytes = read_whole(path)?;
-    let damaged = |reason| Error::Damaged { path: path.to_owned(), reason };
-    let mut events: Vec<Event> = Vec::new();
-    // A last line with no end was being written when the process died, or is being written now.
-    for line in bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {
-        if events.is_empty() {
-            check_format(path, line)?;
-        }
-        events.push(
-            serde_json::from_slice(line)
-                .map_err(|error| damaged(format!("event {}: {}", events.len() + 1, explain(&error))))?,
-        );
-    }
-    Run::fold(&events).ok_or_else(|| damaged("it does not begin with the start of a run".to_owned()))
-}
-
-/// Writes a file so that a reader, or a crash, leaves all of it or none.
 fn replace(path: &Path, content: &[u8]) -> Result<(), Error> {
-    let partial = path.with_added_extension("partial");
-    let write = || {
-        let mut file = File::create(&partial)?;
-        file.write_all(content).and_then(|()| file.sync_all())?;
-        fs::rename(&partial, path)
-    };
-    write().map_err(at(path)).inspect_err(|_| drop(fs::remove_file(&partial)))
+    let written = nodeproof_host::write_atomically(path, content, 0o666);
+    written.map_err(|error| at(path)(error.downcast().unwrap_or_else(io::Error::other)))
 }

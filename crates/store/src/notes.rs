@@ -19,7 +19,7 @@ impl Store {
         let path = self.note_path(signature)?;
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            bytes => serde_json::from_slice(&bytes.map_err(at(&path))?)
+            bytes => serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes.map_err(at(&path))?).0)
                 .map_err(|error| Error::Damaged { path, reason: error.to_string() }),
         }
     }

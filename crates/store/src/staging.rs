@@ -1,10 +1,12 @@
 //! A place on the store's own file system, from and to which a whole run can be moved in one step.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use nodeproof_host::Lock;
 
 use crate::{Error, Store, at};
 
@@ -18,17 +20,11 @@ pub(crate) struct Staging {
 
 impl Store {
     pub(crate) fn stage(&self) -> Result<Staging, Error> {
-        let (parent, start) = (self.root.join(".staging"), Instant::now());
+        let parent = self.root.join(".staging");
         let (directory, path) = (parent.join("work"), parent.join("lock"));
         fs::create_dir_all(&parent).map_err(at(&parent))?;
         let lock = File::options().create(true).append(true).open(&path).map_err(at(&path))?;
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-            if start.elapsed() > PATIENCE {
-                let why = std::io::Error::other("another nodeproof has been changing this store for a minute");
-                return Err(at(&self.root)(why));
-            }
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        let _ = Lock::patiently(&lock, PATIENCE).map_err(at(&self.root))?;
         let _ = fs::remove_dir_all(&directory);
         fs::create_dir(&directory).map_err(at(&directory))?;
         Ok(Staging { directory, _lock: lock })

@@ -1,15 +1,20 @@
 //! Writes one run as it happens.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
 use jiff::Timestamp;
+use nodeproof_host::Lock;
 use nodeproof_model::{Event, Evidence, EvidenceFile, Run, text};
 
-use crate::{EVENTS, EVIDENCE, Error, RECORD, Store, at, redact, replace};
+use crate::{
+    EVENTS, EVIDENCE, Error, RECORD, Store, at,
+    record::{self, UNKNOWN_EVENT},
+    redact, replace,
+};
 
 const MAX_EVIDENCE_BYTES: usize = 64 * 1024;
 /// How many of the newest runs are looked at for ones that were killed.
@@ -37,10 +42,7 @@ impl Store {
             fs::create_dir(directory.join(EVIDENCE))?;
             let events = File::options().append(true).create_new(true).open(directory.join(EVENTS))?;
             // A reader may have it for an instant. Where the file system has no locks, a live run merely reads as interrupted.
-            for _ in (0..100).take_while(|_| matches!(events.try_lock(), Err(TryLockError::WouldBlock))) {
-                std::thread::sleep(std::time::Duration::from_millis(10));
-            }
-            Ok(events)
+            Lock::patiently(&events, Lock::INSTANT).map(|_| events)
         };
         Ok(RunWriter { events: create().map_err(at(&directory))?, directory, evidence_count: 0 })
     }
@@ -56,7 +58,9 @@ impl Store {
             // Where the file system has no locks, no run is known to be killed.
             let is_free = || File::open(directory.join(EVENTS)).is_ok_and(|events| events.try_lock_shared().is_ok());
             let is_killed = || !directory.join(RECORD).exists() && is_free();
-            let fold = || crate::fold_events(&directory.join(EVENTS)).ok().filter(|_| is_killed());
+            let fold = || record::fold_events(&directory.join(EVENTS)).ok().filter(|_| is_killed());
+            // A record of ours would hide from a later release what only that can read.
+            let fold = || fold().filter(|run| run.warnings().all(|warning| warning.reason != UNKNOWN_EVENT));
             if let Some(run) = is_killed().then(fold).flatten() {
                 let _ = write_record(&directory, &run, &reports(&run));
             }
@@ -67,8 +71,8 @@ impl Store {
 /// Writes the reports, and last of all `run.json`.
 fn write_record(directory: &Path, run: &Run, reports: &[(&str, String)]) -> Result<(), Error> {
     write_reports(directory, reports)?;
-    let json = serde_json::to_string_pretty(run).map_err(|error| at(directory)(error.into()))?;
-    replace(&directory.join(RECORD), (json + "\n").as_bytes())
+    let json = record::render(run).map_err(|error| at(directory)(error.into()))?;
+    replace(&directory.join(RECORD), json.as_bytes())
 }
 
 fn write_reports(directory: &Path, reports: &[(&str, String)]) -> Result<(), Error> {

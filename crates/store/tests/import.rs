@@ -102,7 +102,7 @@ fn one_bad_part_keeps_all_out_and_says_why() {
         (&[("inner.zip", &nested)], "too deep"),
         (&[("z/run.json", b"{")], "given.zip/z/run.json is damaged"),
         (&[("z/run.json", &changed("z", "\"format\": 1", "\"format\": 2"))], "is in format 2"),
-        (&[("z/run.json", &changed("z", "\"probe\": \"dns\"", "\"probe\": \"gpu\""))], "`gpu`; if a newer nodeproof"),
+        (&[("z/run.json", &changed("z", "\"status\": \"pass\"", "\"status\": \"fine\""))], "unknown variant `fine`"),
         (&[("z/run.json", &record("../z"))], "cannot be a run's id"),
         (&[("z/run.json", &record("notes"))], "cannot be a run's id"),
         (&[("z/run.json", &changed("known", "\"fail\"", "\"pass\""))], "a different run with the id known"),

@@ -44,18 +44,9 @@ impl Source {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(Invalid(format!("{name}: the file may have at most {} KiB", MAX_FILE_BYTES / 1024)));
         }
-        let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks::<2>() {
-            (pairs, []) => String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok(),
-            _ => None,
-        };
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-        };
-        match text.filter(|text| !text.contains('\0')) {
-            Some(text) => Ok(Source { name: name.to_owned(), text }),
-            None => Err(Invalid(format!("{name}: this is not UTF-8 text; save it as UTF-8"))),
+        match encoding_rs::UTF_8.decode(bytes) {
+            (text, _, false) if !text.contains('\0') => Ok(Source { name: name.to_owned(), text: text.into_owned() }),
+            _ => Err(Invalid(format!("{name}: this is not UTF-8 text; save it as UTF-8"))),
         }
     }
 

@@ -16,7 +16,7 @@ pub(super) const SCHEMA: &str = "
     CREATE INDEX IF NOT EXISTS unreadable ON stamps (id, error) WHERE error IS NOT NULL;
     CREATE TABLE IF NOT EXISTS runs (
         started INTEGER, id TEXT, command TEXT, verdict TEXT, deliberate INTEGER, partial INTEGER, scenario TEXT,
-        cni TEXT, branch TEXT, kubernetes TEXT, git_commit TEXT, tried INTEGER, signatures TEXT, words TEXT,
+        cni TEXT, branch TEXT, kubernetes TEXT, git_commit TEXT, tried TEXT, signatures TEXT, words TEXT,
         PRIMARY KEY (started, id)
     ) WITHOUT ROWID;
     CREATE UNIQUE INDEX IF NOT EXISTS runs_by_id ON runs (id);
