@@ -18,9 +18,10 @@ const WASM: &str = "wasm32-unknown-unknown";
 
 fn main() -> Result<()> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
-    for input in ["Cargo.toml", "Cargo.lock", "crates/agent", "crates/analysis", "crates/model", "web"] {
-        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
-    }
+    // Their sources are added as they are built.
+    let manifests = ["", "crates/agent", "crates/analysis", "crates/model", "crates/names", "web"];
+    let manifests = manifests.map(|package| Path::new(package).join("Cargo.toml"));
+    manifests.iter().chain(&["Cargo.lock".into(), "web/static".into()]).for_each(|input| watch(&workspace.join(input)));
     let out = PathBuf::from(env::var("OUT_DIR")?);
     // Above the profile's directory, so that check, clippy, test and release builds share the work.
     let above = out.ancestors().nth(4).context("OUT_DIR is not in a target directory")?;
@@ -46,6 +47,10 @@ fn main() -> Result<()> {
     };
     let entry = |file: &PathBuf| format!("({:?}, include_bytes!({file:?})),", file.file_name().unwrap_or_default());
     Ok(fs::write(out.join("web.rs"), format!("&[{}]", files.iter().map(entry).collect::<String>()))?)
+}
+
+fn watch(path: &Path) {
+    println!("cargo::rerun-if-changed={}", path.display());
 }
 
 fn setting(name: &str) -> Option<PathBuf> {
@@ -80,7 +85,7 @@ impl Nested {
             let given = setting(&variable).or_else(|| setting("NODEPROOF_AGENT").filter(|_| machine == own));
             let target = format!("{machine}-unknown-linux-musl");
             if let Some(prebuilt) = given {
-                println!("cargo::rerun-if-changed={}", prebuilt.display());
+                watch(&prebuilt);
                 agents.push((name, prebuilt));
             } else if machine == own && env::var("CARGO_CFG_TARGET_OS")? == "linux" {
                 let built =
@@ -125,22 +130,18 @@ impl Nested {
     fn build(&self, name: &str, target: &str, variables: &[(&str, &str)]) -> Result<PathBuf> {
         let directory = self.shared.join(name);
         let mut cargo = Command::new(env::var("CARGO")?);
-        cargo.args([
-            "build",
-            "--locked",
-            "--package",
-            &format!("nodeproof-{name}"),
-            "--profile",
-            name,
-            "--target",
-            target,
-        ]);
+        cargo.args(["build", "--locked", "--package", &format!("nodeproof-{name}")]);
+        cargo.args(["--profile", name, "--target", target]);
         cargo.arg("--target-dir").arg(&directory).current_dir(&self.workspace);
         // These are meant for the outer build: its platform, or clippy in place of the compiler.
         for outer in ["RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
             cargo.env_remove(outer);
         }
         ensure!(cargo.envs(variables.iter().copied()).status()?.success(), "building nodeproof-{name} failed");
-        Ok(directory.join(target).join(name))
+        let results = directory.join(target).join(name);
+        // Just the files that the compiler has read, so that code which a feature leaves out builds nothing again.
+        let read = fs::read_to_string(results.join(format!("nodeproof-{name}.d")))?.replace("\\ ", "\0");
+        read.split_whitespace().skip(1).for_each(|file| watch(file.replace('\0', " ").as_ref()));
+        Ok(results)
     }
 }
