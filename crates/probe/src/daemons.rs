@@ -12,7 +12,7 @@ use k8s_openapi::{
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use nodeproof_model::{ErrorKind, Outcome, Path, Probe};
 
-use crate::{Cni, Options, Seen, mirror::Mirror, pods, poll::read, skip};
+use crate::{Cni, Options, Seen, cache::Cache, pods, poll::read, skip};
 
 /// The DaemonSets of well-known CNIs, and whether each enforces NetworkPolicy by default.
 const KNOWN_CNIS: [(&str, bool); 9] = [
@@ -111,11 +111,11 @@ impl Daemon {
     }
 
     /// Its pods, by node.
-    pub fn pods(&self, client: &Client) -> Mirror<Pod> {
+    pub fn pods(&self, client: &Client) -> Cache<Pod> {
         let labels = self.set.as_ref().and_then(|set| set.spec.as_ref()?.selector.match_labels.as_ref());
         let selector: Vec<String> = labels.into_iter().flatten().map(|(key, value)| format!("{key}={value}")).collect();
         let node = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
-        Mirror::new(Api::all(client.clone()), &selector.join(","), node)
+        Cache::new(Api::all(client.clone()), &selector.join(","), node)
     }
 
     /// Whether it is plain that a node without its pod is not meant to have one.
@@ -128,7 +128,7 @@ impl Daemon {
     }
 
     /// Waits until its pod on the node is ready.
-    pub async fn ready(&self, pods: &Mirror<Pod>, node: Arc<Node>, limit: Duration, options: &Options) -> Seen {
+    pub async fn ready(&self, pods: &Cache<Pod>, node: Arc<Node>, limit: Duration, options: &Options) -> Seen {
         let (name, on) = (&self.name, node.name_any());
         let is_owned = |pod: &Arc<Pod>| pod.owner_references().iter().any(|owner| owner.name == *name);
         let is_its = |pod: &Arc<Pod>| pod.metadata.deletion_timestamp.is_none() && is_owned(pod);

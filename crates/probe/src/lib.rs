@@ -36,38 +36,49 @@
 //! If the API server goes away, the round waits for it and then does again what it had not finished.
 #![warn(missing_docs)]
 
-mod access;
+mod api_health;
+mod attempts;
 mod batch;
+mod cache;
 mod channel;
+mod cluster;
 mod daemons;
+mod declaration;
 mod evidence;
 mod facts;
-mod lab;
+mod findings;
 mod leftovers;
-mod mirror;
+mod namespace;
 mod nodes;
-mod one_shot;
 mod options;
+mod permission;
 mod pods;
 mod poll;
 mod prerequisites;
+mod probed_node;
 mod prober;
 mod probes;
 mod pull_secret;
-mod pulse;
 mod ring;
+mod round;
 mod services;
+mod volumes;
 
-pub use access::Permission;
+pub use attempts::Prepared;
+pub use findings::Report;
 pub use leftovers::{remove_expired, remove_namespaces};
 pub use nodeproof_model::{
-    ErrorKind, Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path, Probe, ProbeError, Protocol,
+    ErrorKind, Evidence, Family, Finding, Name, NodeFacts, Observation, Outcome, Path, Probe, ProbeError, Protocol,
 };
-pub use nodes::{can_be_peer, reason_to_skip};
+pub use nodes::{can_be_peer, is_control_plane, is_ready, reason_to_skip};
 pub use options::{Cni, Deadlines, Options, RuledOut};
-pub use prober::{Prepared, Prober, Report};
+pub use permission::Permission;
+pub use prober::Prober;
 pub use pull_secret::PullSecret;
 pub use tokio_util::sync::CancellationToken;
+// For nodeproof's own generator. They are no part of the public API.
+#[doc(hidden)]
+pub use {declaration::Declaration, probes::ALL as DECLARATIONS};
 
 /// What a probe saw, or why it saw nothing.
 type Seen<T = Vec<Observation>> = Result<T, Outcome>;

@@ -38,11 +38,13 @@ pub fn can_be_peer(node: &Node, tolerate: &[String]) -> bool {
     is_ready(node).is_ok() && reason_to_skip(node, tolerate).is_none() && !taints.any(|taint| passes(&taint.key))
 }
 
-pub(crate) fn is_control_plane(node: &Node) -> bool {
+/// Whether a node has the control plane's label.
+pub fn is_control_plane(node: &Node) -> bool {
     node.labels().contains_key(CONTROL_PLANE_ROLE)
 }
 
-pub(crate) fn is_ready(node: &Node) -> Result<(), ProbeError> {
+/// Says why a node is not Ready, if it is not.
+pub fn is_ready(node: &Node) -> Result<(), ProbeError> {
     match condition(node, "Ready") {
         Some(ready) if ready.status == "True" => Ok(()),
         Some(ready) => {

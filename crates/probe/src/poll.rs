@@ -29,6 +29,12 @@ pub(crate) enum Unmet {
     Untold { message: String, lasting: bool },
 }
 
+impl Unmet {
+    pub fn untold(why: impl ToString) -> Unmet {
+        Unmet::Untold { message: why.to_string(), lasting: false }
+    }
+}
+
 impl From<ProbeError> for Unmet {
     fn from(error: ProbeError) -> Self {
         Unmet::Pending(error)

@@ -1,6 +1,6 @@
 //! Which nodes exchange traffic: all with all while they are few, and beyond that each with its neighbours.
 
-use crate::lab::Role;
+use crate::cluster::Role;
 
 /// Up to so many nodes, beside the control plane, the mesh is full.
 const FULL_MESH: usize = 8;

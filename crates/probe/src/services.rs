@@ -7,36 +7,14 @@ use k8s_openapi::api::{
     discovery::v1::{Endpoint, EndpointSlice},
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use nodeproof_agent::PORT;
-use nodeproof_model::{ErrorKind, Outcome, ProbeError, Protocol};
-use serde_json::json;
+use nodeproof_model::{ErrorKind, ProbeError, Protocol};
 
-use crate::{Seen, lab::Lab, pods::POD_LABEL, poll::Unmet};
+use crate::poll::Unmet;
 
 pub(crate) const DNS_SERVICE: &str = "kube-system/kube-dns";
 pub(crate) const DNS_PORT: u16 = 53;
 pub(crate) const DNS_LABEL: &str = "k8s-app=kube-dns";
 pub(crate) const NAME_LABEL: &str = "kubernetes.io/service-name";
-
-/// A Service in front of the pod of the same name, in every family that the cluster has.
-///
-/// It has a NodePort unless the cluster refuses that, by a policy or because none is free.
-pub(crate) async fn create(lab: &Lab<'_>, pod: &str) -> Seen<Service> {
-    let ports = Protocol::BOTH.map(|protocol| {
-        let protocol = protocol.to_string();
-        json!({ "name": protocol.to_lowercase(), "protocol": protocol, "port": PORT })
-    });
-    let of_type = |kind: &str| {
-        let spec = json!({ "type": kind, "ipFamilyPolicy": "PreferDualStack", "selector": { POD_LABEL: pod }, "ports": ports });
-        lab.create::<Service>(json!({ "metadata": { "name": pod }, "spec": spec }))
-    };
-    match of_type("NodePort").await {
-        Err(Outcome::Error { message }) if !lab.options.promised && message.to_lowercase().contains("nodeport") => {
-            of_type("ClusterIP").await
-        }
-        created => created,
-    }
-}
 
 pub(crate) fn cluster_ips(service: &Service) -> impl Iterator<Item = IpAddr> {
     service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten()).filter_map(|address| address.parse().ok())
@@ -124,6 +102,8 @@ fn dns_endpoints(service: &Service, slices: &[EndpointSlice]) -> Vec<(SocketAddr
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn listed(owner: &str, pod: &str, ready: bool) -> bool {

@@ -1,37 +1,28 @@
 //! A pod makes an authenticated TLS request to the `kubernetes` Service, by address and by name.
 
-use std::net::SocketAddr;
-
-use k8s_openapi::api::core::v1::Service;
-use kube::Api;
 use nodeproof_agent::Task;
-use nodeproof_model::Path;
 
-use super::dns;
-use crate::{
-    Seen,
-    channel::Check,
-    harness,
-    lab::{Lab, Station},
-    pods::SERVICE_ACCOUNT,
-    poll::read,
-    services,
+use crate::{declaration::*, pods::SERVICE_ACCOUNT};
+
+pub(super) const PROBE: Declaration = Declaration {
+    probe: Probe::Api,
+    proves: "a pod makes an authenticated TLS request to the API Service",
+    needs: &[Probe::ProxyReady, Probe::Scheduler],
+    layer: 110,
+    advice: "Look at the endpoints of the `kubernetes` Service, and the way to them from the node.",
+    paths: &[(
+        &[Path::ApiByIp, Path::ApiByName],
+        "A SelfSubjectReview over TLS, with the pod's CA and token. The answer must name the pod's account",
+    )],
+    permissions: &[(&["get"], "", "services", Scope::In("default"))],
+    run: Run::FromPods(|peers| peers.each(|place| probe(peers.namespace, &peers.nodes[place]))),
+    ..USUAL
 };
 
-pub(crate) async fn probe(lab: &Lab<'_>, station: &Station) -> Seen {
-    let address = service_address(lab).await?;
-    let user = format!("system:serviceaccount:{}:{SERVICE_ACCOUNT}", lab.namespace);
+async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
+    let address = namespace.api_address().await?;
+    let user = format!("system:serviceaccount:{}:{SERVICE_ACCOUNT}", namespace.name);
     let check = |path, host| Check::new(path, Task::Api { host, port: address.port(), user: user.clone() });
-    let by_name = check(Path::ApiByName, dns::api_name(lab, station));
-    station.run(lab, vec![check(Path::ApiByIp, address.ip().to_string()), by_name]).await
-}
-
-pub(crate) async fn service_address(lab: &Lab<'_>) -> Seen<SocketAddr> {
-    const DOING: &str = "reading the kubernetes Service";
-    let api = Api::<Service>::namespaced(lab.client.clone(), "default");
-    let find = || async {
-        services::address(&read(DOING, || api.get("kubernetes")).await?)
-            .ok_or_else(|| harness(DOING, "it has no address"))
-    };
-    lab.api_address.get_or_init(find).await.clone()
+    let by_name = check(Path::ApiByName, node.api_name(namespace));
+    node.run(namespace, vec![check(Path::ApiByIp, address.ip().to_string()), by_name]).await
 }

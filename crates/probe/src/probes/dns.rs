@@ -1,18 +1,43 @@
 //! A pod gets the right answer from its resolver, the DNS Service and each of its endpoints.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use nodeproof_agent::Task;
-use nodeproof_model::{Observation, Path, ProbeError, Protocol};
+use nodeproof_model::{Observation, ProbeError, Protocol};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::api;
 use crate::{
-    Seen,
-    channel::Check,
-    lab::{Lab, Station},
+    declaration::*,
     poll::until,
     services::{self, ClusterDns},
+};
+
+pub(super) const PROBE: Declaration = Declaration {
+    probe: Probe::Dns,
+    proves: "a pod gets the right answers from every DNS server, over UDP and TCP",
+    needs: &[Probe::ProxyReady, Probe::DnsReady, Probe::Scheduler],
+    layer: 100,
+    advice: "Look at the DNS Service, its pods' logs and upstream, and rules for port 53.",
+    paths: &[
+        (
+            &[Path::DnsResolver, Path::DnsService, Path::DnsEndpoint],
+            "`kubernetes.default.svc.DOMAIN.` over UDP and TCP; the answer must be that Service's address. The \
+             domain is taken from the pod's search path. The control plane's pod does this too",
+        ),
+        (&[Path::DnsSearchPath], "A new Service's short name, by glibc's rules for `search` and `ndots`"),
+        (&[Path::DnsOutside], "The A records of each `--resolve` name"),
+    ],
+    permissions: &[(&["get"], "", "services", Scope::In("default"))],
+    on_control_plane: true,
+    run: Run::FromPods(|peers| {
+        let last = Arc::default();
+        peers.each(|place| probe(peers.namespace, &peers.nodes[place], Arc::clone(&last), place))
+    }),
+    ..USUAL
 };
 
 /// A large cluster has more endpoints than this. Its nodes then share them out.
@@ -20,35 +45,25 @@ const MOST_ENDPOINTS: usize = 8;
 const FRESH: Duration = Duration::from_secs(3);
 
 type Found = Seen<Option<Result<ClusterDns, ProbeError>>>;
+type Last = Mutex<Option<(Instant, Found)>>;
 
 /// The DNS Service as it was a moment ago. Endpoints come and go, and so may the Service.
-pub(crate) struct Servers {
-    has_service: bool,
-    last: Mutex<Option<(Instant, Found)>>,
-}
-
-impl Servers {
-    pub fn new(has_service: bool) -> Servers {
-        Servers { has_service, last: Mutex::default() }
-    }
-
-    pub async fn get(&self, lab: &Lab<'_>) -> Found {
-        let mut last = self.last.lock().await;
-        match &*last {
-            _ if !self.has_service => Ok(None),
-            Some((at, found)) if at.elapsed() < FRESH => found.clone(),
-            _ => {
-                let found =
-                    until(Duration::ZERO, "reading the DNS Service", || services::cluster_dns(lab.client)).await;
-                last.insert((Instant::now(), found.map(|polled| Some(polled.end)))).1.clone()
-            }
+async fn servers(cluster: &Cluster, last: &Last) -> Found {
+    let mut last = last.lock().await;
+    match &*last {
+        _ if !cluster.has_dns_service.load(Relaxed) => Ok(None),
+        Some((at, found)) if at.elapsed() < FRESH => found.clone(),
+        _ => {
+            let found = until(Duration::ZERO, "reading the DNS Service", || services::cluster_dns(&cluster.client));
+            let found = found.await.map(|polled| Some(polled.end));
+            last.insert((Instant::now(), found)).1.clone()
         }
     }
 }
 
-pub(crate) async fn probe(lab: &Lab<'_>, station: &Station, dns: impl Future<Output = Found>, place: usize) -> Seen {
-    let (address, dns) = tokio::try_join!(api::service_address(lab), dns)?;
-    let (name, expect, mut seen) = (api_name(lab, station), Some(address.ip()), Vec::new());
+async fn probe(namespace: &ProbeNamespace, node: &ProbedNode, last: Arc<Last>, place: usize) -> Seen {
+    let (address, dns) = tokio::try_join!(namespace.api_address(), servers(&namespace.cluster, &last))?;
+    let (name, expect, mut seen) = (node.api_name(namespace), Some(address.ip()), Vec::new());
     let mut servers: Vec<(Path, Option<SocketAddr>, Option<String>)> = vec![(Path::DnsResolver, None, None)];
     match dns {
         Some(Ok(ClusterDns { service, mut endpoints })) => {
@@ -74,32 +89,9 @@ pub(crate) async fn probe(lab: &Lab<'_>, station: &Station, dns: impl Future<Out
     let like_glibc = |path, name: &str, expect| {
         Check::new(path, Task::Dns { server: None, protocol: Protocol::Udp, name: name.to_owned(), expect })
     };
-    let (service, _) = station.service.as_ref().map_err(Clone::clone)?;
-    checks.push(like_glibc(Path::DnsSearchPath, &station.server.name, services::cluster_ip(service)));
-    checks.extend(lab.options.resolve.iter().map(|name| like_glibc(Path::DnsOutside, name, None)));
-    seen.extend(station.run(lab, checks).await?);
+    let (service, _) = node.service.as_ref().map_err(Clone::clone)?;
+    checks.push(like_glibc(Path::DnsSearchPath, &node.server.name, services::cluster_ip(service)));
+    checks.extend(namespace.options.resolve.iter().map(|name| like_glibc(Path::DnsOutside, name, None)));
+    seen.extend(node.run(namespace, checks).await?);
     Ok(seen)
-}
-
-/// The API Service's absolute name. A partly qualified one would test the resolver's habits, not DNS.
-pub(crate) fn api_name(lab: &Lab, station: &Station) -> String {
-    format!("kubernetes.default.svc.{}.", cluster_domain(&lab.namespace, &station.info.search))
-}
-
-/// The kubelet tells pods the cluster's domain in their search path.
-fn cluster_domain<'a>(namespace: &str, search: &'a [String]) -> &'a str {
-    let prefix = format!("{namespace}.svc.");
-    search.iter().find_map(|domain| domain.strip_prefix(&prefix)).unwrap_or("cluster.local").trim_end_matches('.')
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn another_cluster_domain_is_honoured() {
-        let search = ["corp.test", "ns.svc.k8s.corp.test.", "svc.k8s.corp.test"].map(String::from);
-        assert_eq!(cluster_domain("ns", &search), "k8s.corp.test");
-        assert_eq!(cluster_domain("ns", &[]), "cluster.local");
-    }
 }

@@ -8,13 +8,25 @@ use std::{
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use nodeproof_agent::{PodInfo, Request};
-use nodeproof_model::{ErrorKind, Observation, Path, ProbeError};
+use nodeproof_model::{ErrorKind, Observation, ProbeError};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     channel,
-    lab::Lab,
+    declaration::*,
     poll::{patiently, said},
+};
+
+pub(crate) const PROBE: Declaration = Declaration {
+    probe: Probe::Kubelet,
+    proves: "logs and exec work through the API server",
+    needs: &[Probe::Scheduler],
+    layer: 70,
+    advice: "Look at the kubelet's journal and its serving certificate.",
+    paths: &[(&[Path::Logs, Path::Exec], "Both go through the API server, and must come from the right pod")],
+    // A WebSocket begins with GET, and from Kubernetes 1.35 takes `create` as well.
+    permissions: &[(&["get", "create"], "", "pods/exec", Scope::Own), (&["get"], "", "pods/log", Scope::Own)],
+    ..USUAL
 };
 
 /// A node that is not busy starts its pods in less.
@@ -32,13 +44,13 @@ pub(crate) fn slowness(start: Duration) -> u32 {
 ///
 /// A node may get busy at any moment. So silence is no failure until `new_pod` has ended, which is more work for the node.
 pub(crate) async fn probe(
-    lab: &Lab<'_>,
+    namespace: &ProbeNamespace,
     pod: &str,
     slowness: u32,
     new_pod: impl Future + Clone,
 ) -> (Vec<Observation>, Option<PodInfo>) {
-    let (start, limit) = (Instant::now(), lab.options.deadlines.kubelet.saturating_mul(slowness));
-    let (identity, api, is_reached) = (lab.identity(pod), lab.api::<Pod>(), AtomicBool::new(false));
+    let (start, limit) = (Instant::now(), namespace.options.deadlines.kubelet.saturating_mul(slowness));
+    let (identity, api, is_reached) = (namespace.identity(pod), namespace.api::<Pod>(), AtomicBool::new(false));
     let overtime = || async {
         new_pod.clone().await;
         if is_reached.load(Relaxed) {
@@ -46,7 +58,7 @@ pub(crate) async fn probe(
         }
     };
     let exec = patiently(limit, overtime(), "exec did not answer", || async {
-        let info = channel::exec(lab, pod, &Request::default()).await?.pod;
+        let info = channel::exec(namespace, pod, &Request::default()).await?.pod;
         is_reached.store(true, Relaxed);
         expect(&info.identity, &identity).map(|()| info)
     });

@@ -1,43 +1,49 @@
 //! Pods reach each other by address: on one node, and in both directions between nodes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
-use futures::{
-    FutureExt,
-    future::{BoxFuture, Shared, join_all},
-};
+use futures::{FutureExt, future::join_all};
 use nodeproof_agent::{PORT, SMALL_PAYLOAD};
-use nodeproof_model::{Path, Protocol};
+use nodeproof_model::{Observation, Protocol};
 
-use crate::{
-    Seen,
-    channel::Check,
-    lab::{Lab, Role, Station},
-    ring::Ring,
+use crate::{declaration::*, harness, ring::Ring};
+
+pub(super) const PROBE: Declaration = Declaration {
+    probe: Probe::PodNetwork,
+    proves: "pods reach each other by address, with small and full-size payloads",
+    needs: &[Probe::Scheduler],
+    layer: 80,
+    advice: "Look at the node's routes and packet rules, and at the CNI's log.",
+    paths: &[(
+        &[Path::SameNode, Path::CrossNode],
+        "TCP and UDP, to and from each [partner](#cost). Payloads are 128 bytes, and one full packet (UDP) or \
+             four MTUs (TCP)",
+    )],
+    run: Run::FromPods(mesh),
+    ..USUAL
 };
 
 /// Every IPv6 link carries this much, so it serves where a pod's MTU cannot be read.
 const LEAST_MTU: u32 = 1280;
 
-/// The links from station to station. Each is tried once, when the first of its ends asks for it.
-pub(crate) struct Mesh<'a> {
-    ring: &'a Ring,
-    links: HashMap<(usize, usize), Shared<BoxFuture<'a, Seen>>>,
-}
-
-impl<'a> Mesh<'a> {
-    pub fn new(lab: &'a Lab<'a>, stations: &'a [Arc<Station>], ring: &'a Ring) -> Mesh<'a> {
-        let subjects = (0..stations.len()).filter(|place| stations[*place].role == Role::Subject);
-        let pairs = subjects.flat_map(|place| pairs(ring, place));
-        let links = pairs.map(|(from, to)| ((from, to), link(lab, &stations[from], &stations[to]).boxed().shared()));
-        Mesh { ring, links: links.collect() }
-    }
-
-    /// Every link of a node, in both directions. If any could not be tried, not every direction has been seen.
-    pub async fn probe(&self, place: usize) -> Seen {
-        let links = pairs(self.ring, place).filter_map(|pair| self.links.get(&pair).cloned());
-        Ok(join_all(links).await.into_iter().collect::<Seen<Vec<_>>>()?.concat())
-    }
+/// Each node's links, in both directions. A link is tried once, when the first of its ends asks for it.
+fn mesh<'a>(peers: &'a Peers<'a>) -> Vec<Work<'a>> {
+    let Peers { namespace, nodes, ring } = peers;
+    let is_deserted = nodes.len() == 1 && namespace.cluster.members.len() > 1;
+    let all = (0..nodes.len()).filter(|place| ring.witness != Some(*place)).flat_map(|place| pairs(ring, place));
+    let links = all.map(|(from, to)| ((from, to), link(namespace, &nodes[from], &nodes[to]).boxed().shared()));
+    let links: HashMap<_, _> = links.collect();
+    peers.each(|place| {
+        // If any could not be tried, not every direction has been seen.
+        join_all(pairs(ring, place).filter_map(|pair| links.get(&pair).cloned())).map(move |seen| {
+            match seen.into_iter().collect::<Seen<Vec<_>>>()?.concat() {
+                seen if is_deserted && seen.iter().all(Observation::worked) => {
+                    Err(harness("trying traffic between nodes", "no other node could run a probe pod"))
+                }
+                seen => Ok(seen),
+            }
+        })
+    })
 }
 
 fn pairs(ring: &Ring, place: usize) -> impl Iterator<Item = (usize, usize)> {
@@ -45,19 +51,19 @@ fn pairs(ring: &Ring, place: usize) -> impl Iterator<Item = (usize, usize)> {
     [(place, place)].into_iter().chain(both_ways)
 }
 
-async fn link(lab: &Lab<'_>, from: &Station, to: &Station) -> Seen {
-    let path = if to.node == from.node { Path::SameNode } else { Path::CrossNode };
+async fn link(namespace: &ProbeNamespace, from: &ProbedNode, to: &ProbedNode) -> Seen {
+    let path = if to.name == from.name { Path::SameNode } else { Path::CrossNode };
     let mtu = from.info.mtu.unwrap_or(LEAST_MTU).min(to.info.mtu.unwrap_or(LEAST_MTU));
     let mut checks = Vec::new();
     // The first is tried even from a pod that lacks its family, since that is a fault.
     for ip in to.server.ips().filter(|ip| *ip == to.server.ip || from.client.can_dial(*ip)) {
         for protocol in Protocol::BOTH {
             for size in [SMALL_PAYLOAD, full_size(protocol, mtu, ip.is_ipv4())] {
-                checks.push(Check::echo(lab, path, to, (ip, PORT).into(), protocol, size));
+                checks.push(Check::echo(namespace, path, to, (ip, PORT).into(), protocol, size));
             }
         }
     }
-    from.run(lab, checks).await
+    from.run(namespace, checks).await
 }
 
 /// A payload that fills a packet: exactly for UDP, and several times over for TCP.

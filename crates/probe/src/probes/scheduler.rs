@@ -4,15 +4,25 @@ use std::{sync::OnceLock, time::Duration};
 
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{ResourceExt, api::ListParams};
-use nodeproof_model::{ErrorKind, Observation, Path};
+use nodeproof_model::{ErrorKind, Observation};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{
-    Seen, harness,
-    lab::{Lab, Running},
-    pods,
-    poll::Unmet,
+use crate::{declaration::*, harness, pods, poll::Unmet, probed_node::Running};
+
+pub(crate) const PROBE: Declaration = Declaration {
+    probe: Probe::Scheduler,
+    proves: "the scheduler places a pod on the node, and it runs",
+    needs: &[Probe::CniReady],
+    layer: 60,
+    advice: "Look at the probe pod's events, the node's taints, and the kubelet's journal.",
+    paths: &[(
+        &[Path::Placement, Path::PodStart],
+        "The real scheduler places the pods, by node affinity, and they run. They tolerate only the \
+             quarantine's, the control plane's and the pools' taints, and those that flags name",
+    )],
+    on_control_plane: true,
+    ..USUAL
 };
 
 /// Events are not worth asking for sooner than this, or more often.
@@ -20,30 +30,31 @@ const USUAL_START: Duration = Duration::from_secs(2);
 
 /// Starts a serving agent. It is running only if every observation is a success.
 pub(crate) async fn start(
-    lab: &Lab<'_>,
+    namespace: &ProbeNamespace,
     pod: Value,
     name: &str,
     node: &str,
 ) -> Seen<(Vec<Observation>, Option<Running>)> {
-    let (start, limit) = (Instant::now(), lab.options.deadlines.pod_start);
-    lab.create::<Pod>(pod).await?;
+    let (start, limit) = (Instant::now(), namespace.options.deadlines.pod_start);
+    namespace.create::<Pod>(pod).await?;
 
-    let placing = Refusals::new(lab, node);
-    let placed = lab.await_pod(name, limit, |pod| std::future::ready(placing.weigh(pods::is_placed(&pod, node), 1)));
+    let placing = Refusals::new(namespace, node);
+    let placed =
+        namespace.await_pod(name, limit, |pod| std::future::ready(placing.weigh(pods::is_placed(&pod, node), 1)));
     let placed = placed.await?;
     let mut seen = vec![placed.observe(Path::Placement, name, |_| format!("placed on {node}"))];
     if placed.end.is_err() {
-        lab.had_room_for(name)?;
+        namespace.had_room_for(name)?;
         return Ok((seen, None));
     }
-    let (starting, last_look) = (Refusals::new(lab, node), Mutex::new((Instant::now(), None)));
-    let ready = lab.await_pod(name, limit.saturating_sub(start.elapsed()), |pod| async {
+    let (starting, last_look) = (Refusals::new(namespace, node), Mutex::new((Instant::now(), None)));
+    let ready = namespace.await_pod(name, limit.saturating_sub(start.elapsed()), |pod| async {
         let (mut state, mut count) = (pods::is_ready(&pod), 1);
         let has_sandbox = pod.status.as_ref().is_some_and(|status| status.pod_ip.is_some());
         if matches!(state, Err(Unmet::Pending(_))) && !has_sandbox {
             let mut last_look = last_look.lock().await;
             if last_look.0.elapsed() > USUAL_START {
-                *last_look = (Instant::now(), sandbox_failure(lab, name).await?);
+                *last_look = (Instant::now(), sandbox_failure(namespace, name).await?);
             }
             if let Some((message, times)) = &last_look.1 {
                 (state, count) = (Err(ErrorKind::Sandbox.error(message).into()), *times);
@@ -61,28 +72,28 @@ pub(crate) async fn start(
 }
 
 /// The last failure to make the pod's sandbox, and how many there have been. Only events tell of them.
-async fn sandbox_failure(lab: &Lab<'_>, pod: &str) -> kube::Result<Option<(String, i32)>> {
+async fn sandbox_failure(namespace: &ProbeNamespace, pod: &str) -> kube::Result<Option<(String, i32)>> {
     let about = ListParams::default().fields(&format!("involvedObject.name={pod},reason=FailedCreatePodSandBox"));
-    let events = lab.api::<Event>().list(&about).await?.items;
+    let events = namespace.api::<Event>().list(&about).await?.items;
     let count = events.iter().map(|event| event.count.unwrap_or(1)).fold(0, i32::saturating_add);
     Ok(events.last().map(|event| (event.message.clone().unwrap_or_default(), count)))
 }
 
 /// Tells a pod that is being refused from one that is slow, and is less patient with the first.
 struct Refusals<'a> {
-    lab: &'a Lab<'a>,
+    namespace: &'a ProbeNamespace,
     node: &'a str,
     since: OnceLock<Instant>,
 }
 
 impl<'a> Refusals<'a> {
-    fn new(lab: &'a Lab<'a>, node: &'a str) -> Self {
-        Refusals { lab, node, since: OnceLock::new() }
+    fn new(namespace: &'a ProbeNamespace, node: &'a str) -> Self {
+        Refusals { namespace, node, since: OnceLock::new() }
     }
 
     /// `count` is how often the refusal has happened.
     fn weigh(&self, state: Result<(), Unmet>, count: i32) -> Result<(), Unmet> {
-        let options = self.lab.options;
+        let options = &self.namespace.options;
         let Err(Unmet::Pending(error)) = state else { return state };
         let refused = matches!(error.kind, ErrorKind::Unschedulable | ErrorKind::Image | ErrorKind::Sandbox);
         let too_long = refused && self.since.get_or_init(Instant::now).elapsed() >= options.deadlines.pod_refused;

@@ -4,21 +4,59 @@ use std::{net::IpAddr, sync::Arc};
 
 use k8s_openapi::api::core::v1::Service;
 use nodeproof_agent::{PORT, SMALL_PAYLOAD};
-use nodeproof_model::{Observation, Path, Protocol};
+use nodeproof_model::{Observation, Outcome, Protocol};
+use serde_json::json;
 
-use crate::{
-    Seen,
-    channel::Check,
-    harness,
-    lab::{Lab, Running, Station},
-    ring::Ring,
-    services,
+use crate::{declaration::*, harness, pods::POD_LABEL, probed_node::Running, services};
+
+pub(super) const PROBE: Declaration = Declaration {
+    probe: Probe::Service,
+    proves: "a pod reaches a new Service by ClusterIP and NodePort",
+    needs: &[Probe::ProxyReady, Probe::Scheduler],
+    layer: 90,
+    advice: "Look at the log of kube-proxy on the node, and at the node's packet rules.",
+    paths: &[
+        (&[Path::EndpointSlice], "A slice that this very Service owns lists this run's pod"),
+        (
+            &[Path::ClusterIp, Path::NodePort],
+            "TCP and UDP to a backend on the next worker (on the same one, if it is alone) and to one on the \
+             witness, or on another partner. That one's pod also calls the worker's NodePort",
+        ),
+    ],
+    run: Run::FromPods(|peers| peers.each(|place| probe(peers, place))),
+    ..USUAL
 };
 
+/// A Service in front of the pod of the same name, in every family that the cluster has.
+///
+/// It has a NodePort unless the cluster refuses that, by a policy or because none is free.
+pub(crate) async fn create(namespace: &ProbeNamespace, pod: &str) -> Seen<Service> {
+    let ports = Protocol::BOTH.map(|protocol| {
+        let protocol = protocol.to_string();
+        json!({ "name": protocol.to_lowercase(), "protocol": protocol, "port": PORT })
+    });
+    let of_type = |kind: &str| {
+        let spec = json!({ "type": kind, "ipFamilyPolicy": "PreferDualStack", "selector": { POD_LABEL: pod }, "ports": ports });
+        namespace.create::<Service>(json!({ "metadata": { "name": pod }, "spec": spec }))
+    };
+    match of_type("NodePort").await {
+        Err(Outcome::Error { message })
+            if !namespace.options.promised && message.to_lowercase().contains("nodeport") =>
+        {
+            of_type("ClusterIP").await
+        }
+        created => created,
+    }
+}
+
 /// Waits until the cluster has published `backend` behind its Service.
-pub(crate) async fn published(lab: &Lab<'_>, service: Service, backend: &Running) -> Seen<(Service, Observation)> {
-    let all = lab.slices();
-    let polled = all.until(lab.options.deadlines.network, "listing EndpointSlices", || async {
+pub(crate) async fn published(
+    namespace: &ProbeNamespace,
+    service: Service,
+    backend: &Running,
+) -> Seen<(Service, Observation)> {
+    let all = namespace.slices();
+    let polled = all.until(namespace.options.deadlines.network, "listing EndpointSlices", || async {
         let slices = all.get(&backend.name).await?.unwrap_or_default();
         Ok(services::lists_pod(&service, slices.iter().map(Arc::as_ref), &backend.uid)?)
     });
@@ -30,13 +68,13 @@ pub(crate) async fn published(lab: &Lab<'_>, service: Service, backend: &Running
     Ok((service, seen))
 }
 
-pub(crate) async fn probe(lab: &Lab<'_>, place: usize, stations: &[Arc<Station>], ring: &Ring) -> Seen {
-    let station = &*stations[place];
-    let (_, slice) = station.service.as_ref().map_err(Clone::clone)?;
+async fn probe(Peers { namespace, nodes, ring }: &Peers<'_>, place: usize) -> Seen {
+    let node = &*nodes[place];
+    let (_, slice) = node.service.as_ref().map_err(Clone::clone)?;
     if slice.error.is_some() {
         return Ok(vec![slice.clone()]);
     }
-    let is_usable = |other: &usize| stations[*other].service.as_ref().is_ok_and(|(_, slice)| slice.error.is_none());
+    let is_usable = |other: &usize| nodes[*other].service.as_ref().is_ok_and(|(_, slice)| slice.error.is_none());
     let mut partners = ring.partners(place).into_iter().filter(is_usable).filter(|other| Some(*other) != ring.witness);
     // The next worker round the ring, which is this one when it is alone.
     let neighbour = partners.next().unwrap_or(place);
@@ -45,22 +83,22 @@ pub(crate) async fn probe(lab: &Lab<'_>, place: usize, stations: &[Arc<Station>]
 
     let mut outward = Vec::new();
     for backend in [neighbour].into_iter().chain(second) {
-        outward.extend(checks(lab, Path::ClusterIp, station, &stations[backend])?);
-        outward.extend(checks(lab, Path::NodePort, station, &stations[backend])?);
+        outward.extend(checks(namespace, Path::ClusterIp, node, &nodes[backend])?);
+        outward.extend(checks(namespace, Path::NodePort, node, &nodes[backend])?);
     }
     let inward = async {
         match second.or(Some(neighbour)).filter(|outsider| *outsider != place) {
-            Some(outsider) => stations[outsider].run(lab, checks(lab, Path::NodePort, station, station)?).await,
+            Some(outsider) => nodes[outsider].run(namespace, checks(namespace, Path::NodePort, node, node)?).await,
             None => Ok(Vec::new()),
         }
     };
     // Both are awaited to their end, since other probes may be sharing their calls.
-    let (outward, inward) = tokio::join!(station.run(lab, outward), inward);
+    let (outward, inward) = tokio::join!(node.run(namespace, outward), inward);
     Ok([vec![slice.clone()], outward?, inward?].concat())
 }
 
 /// Reaches the Service of `backend` by its ClusterIPs, or by its NodePort on the addresses of `proxy`.
-fn checks(lab: &Lab, path: Path, proxy: &Station, backend: &Station) -> Seen<Vec<Check>> {
+fn checks(namespace: &ProbeNamespace, path: Path, proxy: &ProbedNode, backend: &ProbedNode) -> Seen<Vec<Check>> {
     let (service, _) = backend.service.as_ref().map_err(Clone::clone)?;
     let is_served = |ip: &IpAddr| backend.server.can_dial(*ip) && proxy.client.can_dial(*ip);
     let on_node = |ip: IpAddr| proxy.addresses.iter().copied().find(|own| own.is_ipv4() == ip.is_ipv4());
@@ -71,7 +109,7 @@ fn checks(lab: &Lab, path: Path, proxy: &Station, backend: &Station) -> Seen<Vec
     }
     let check = |(ip, protocol)| {
         let port = if path == Path::ClusterIp { PORT } else { services::node_port(service, protocol)? };
-        Some(Check::echo(lab, path, backend, (ip, port).into(), protocol, SMALL_PAYLOAD))
+        Some(Check::echo(namespace, path, backend, (ip, port).into(), protocol, SMALL_PAYLOAD))
     };
     Ok(ips.into_iter().flat_map(|ip| Protocol::BOTH.map(|protocol| (ip, protocol))).filter_map(check).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Debug,
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -14,98 +14,45 @@ use k8s_openapi::{
         discovery::v1::EndpointSlice,
     },
 };
-use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
-use nodeproof_agent::{PORT, PodInfo};
-use nodeproof_model::{ErrorKind, Observation};
+use kube::{Api, Resource, ResourceExt, api::PostParams};
+use nodeproof_model::ErrorKind;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
     Options, PullSecret, Seen,
-    batch::Batcher,
-    channel::Channel,
-    harness, leftovers,
-    mirror::Mirror,
-    pods,
-    poll::{Polled, Unmet, request},
+    cache::Cache,
+    cluster::Cluster,
+    harness, leftovers, pods,
+    poll::{Polled, Unmet, read, request},
     services,
 };
 
-pub(crate) struct Lab<'a> {
-    pub client: &'a Client,
-    pub options: &'a Options,
-    pub namespace: String,
-    /// The `kubernetes` Service's, once it has been read.
-    pub api_address: OnceCell<Seen<SocketAddr>>,
-    pods: OnceLock<Mirror<Pod>>,
-    slices: OnceLock<Mirror<EndpointSlice>>,
-    claims: OnceLock<Mirror<PersistentVolumeClaim>>,
-}
-
-/// A node's probe pods, once they run and can be talked to.
-pub(crate) struct Station {
-    pub node: String,
-    /// The node's own.
-    pub addresses: Vec<IpAddr>,
-    pub role: Role,
-    /// Makes the requests.
-    pub client: Running,
-    /// Answers them. On a node that is not being proved it is the same pod as `client`.
-    pub server: Running,
-    pub channel: Channel,
-    pub batcher: Batcher,
-    /// What the agent in `client` sees of its pod.
-    pub info: PodInfo,
-    /// The Service in front of `server`, and the wait for its EndpointSlice.
-    pub service: Seen<(Service, Observation)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
-    /// A node to prove.
-    Subject,
-    /// Gets findings on whether its pod runs and resolves names.
-    ControlPlane,
-    Peer,
-}
-
-#[derive(Clone)]
-pub(crate) struct Running {
+pub(crate) struct ProbeNamespace {
     pub name: String,
-    pub uid: String,
-    pub ip: IpAddr,
-    /// In a dual-stack cluster, its address of the other family.
-    pub second_ip: Option<IpAddr>,
+    pub cluster: Arc<Cluster>,
+    /// The cluster's, with longer deadlines after an outage.
+    pub options: Options,
+    api_address: OnceCell<Seen<SocketAddr>>,
+    pods: OnceLock<Cache<Pod>>,
+    slices: OnceLock<Cache<EndpointSlice>>,
+    claims: OnceLock<Cache<PersistentVolumeClaim>>,
 }
 
-impl Running {
-    pub fn address(&self) -> SocketAddr {
-        (self.ip, PORT).into()
-    }
-
-    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
-        [self.ip].into_iter().chain(self.second_ip)
-    }
-
-    pub fn can_dial(&self, address: IpAddr) -> bool {
-        self.ips().any(|own| own.is_ipv4() == address.is_ipv4())
-    }
-}
-
-impl<'a> Lab<'a> {
+impl ProbeNamespace {
     /// Creates nothing.
-    pub fn new(client: &'a Client, options: &'a Options, namespace: String) -> Self {
+    pub fn new(cluster: Arc<Cluster>, options: Options, name: String) -> Self {
         let (api_address, pods, slices, claims) = Default::default();
-        Lab { client, options, namespace, api_address, pods, slices, claims }
+        ProbeNamespace { name, cluster, options, api_address, pods, slices, claims }
     }
 
     pub async fn open(&self) -> Seen<()> {
         let labels =
             json!({ leftovers::MANAGER.0: leftovers::MANAGER.1, "pod-security.kubernetes.io/enforce": "restricted" });
         let annotations = json!({ leftovers::LIFETIME: self.options.lifetime.as_secs().to_string() });
-        let namespace = json!({ "metadata": { "name": self.namespace, "labels": labels, "annotations": annotations } });
-        create(&Api::<Namespace>::all(self.client.clone()), namespace).await?;
+        let namespace = json!({ "metadata": { "name": self.name, "labels": labels, "annotations": annotations } });
+        create(&Api::<Namespace>::all(self.cluster.client.clone()), namespace).await?;
         // The default account appears only when the controller manager gets round to it.
         let mut account = json!({ "metadata": { "name": pods::SERVICE_ACCOUNT } });
         if let Some(secret) = &self.options.pull_secret {
@@ -115,18 +62,29 @@ impl<'a> Lab<'a> {
         self.create::<ServiceAccount>(account).await.map(drop)
     }
 
-    /// By the name of their Service.
-    pub fn slices(&self) -> &Mirror<EndpointSlice> {
-        let service = |slice: &EndpointSlice| slice.labels().get(services::NAME_LABEL).cloned().unwrap_or_default();
-        self.slices.get_or_init(|| Mirror::new(self.api(), "", service))
+    /// The `kubernetes` Service's.
+    pub async fn api_address(&self) -> Seen<SocketAddr> {
+        const DOING: &str = "reading the kubernetes Service";
+        let api = Api::<Service>::namespaced(self.cluster.client.clone(), "default");
+        let find = || async {
+            let service = read(DOING, || api.get("kubernetes")).await?;
+            services::address(&service).ok_or_else(|| harness(DOING, "it has no address"))
+        };
+        self.api_address.get_or_init(find).await.clone()
     }
 
-    pub fn claims(&self) -> &Mirror<PersistentVolumeClaim> {
-        self.claims.get_or_init(|| Mirror::new(self.api(), "", ResourceExt::name_any))
+    /// By the name of their Service.
+    pub fn slices(&self) -> &Cache<EndpointSlice> {
+        let service = |slice: &EndpointSlice| slice.labels().get(services::NAME_LABEL).cloned().unwrap_or_default();
+        self.slices.get_or_init(|| Cache::new(self.api(), "", service))
+    }
+
+    pub fn claims(&self) -> &Cache<PersistentVolumeClaim> {
+        self.claims.get_or_init(|| Cache::new(self.api(), "", ResourceExt::name_any))
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
-        Api::namespaced(self.client.clone(), &self.namespace)
+        Api::namespaced(self.cluster.client.clone(), &self.name)
     }
 
     pub async fn create<K>(&self, object: Value) -> Seen<K>
@@ -138,7 +96,7 @@ impl<'a> Lab<'a> {
 
     /// What the agent in this pod calls itself. The namespace makes it unique to this round.
     pub fn identity(&self, pod: &str) -> String {
-        format!("{}/{pod}", self.namespace)
+        format!("{}/{pod}", self.name)
     }
 
     pub fn container(&self, name: &str, pod: &str, arguments: &[&str]) -> Value {
@@ -154,8 +112,8 @@ impl<'a> Lab<'a> {
         }
     }
 
-    fn pods(&self) -> &Mirror<Pod> {
-        self.pods.get_or_init(|| Mirror::new(self.api(), "", ResourceExt::name_any))
+    fn pods(&self) -> &Cache<Pod> {
+        self.pods.get_or_init(|| Cache::new(self.api(), "", ResourceExt::name_any))
     }
 
     /// Waits until a pod that has been created meets a condition.

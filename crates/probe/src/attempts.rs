@@ -9,23 +9,34 @@ use futures::future::{BoxFuture, join_all};
 use kube::ResourceExt;
 use nodeproof_agent::PodInfo;
 use nodeproof_model::NodeFacts;
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use super::{Prepared, Report, round::Round};
 use crate::{
-    Options, facts, harness,
-    lab::Lab,
+    Options, Report,
+    api_health::ApiHealth,
+    facts,
+    findings::Findings,
+    harness,
     leftovers::{self, ATTEMPTS},
-    pulse::Pulse,
+    namespace::ProbeNamespace,
+    round::Round,
 };
 
 /// Clients that have lost the API server may wait this long before they look again.
 const BACKING_OFF: Duration = Duration::from_secs(60);
 
+/// A round whose prerequisites have been awaited. Nothing has been created yet.
+pub struct Prepared {
+    pub(crate) findings: Findings,
+    /// Set once the prerequisites that no pod needs have been awaited too.
+    pub(crate) services: OnceCell<()>,
+}
+
 impl Prepared {
     /// The DaemonSet of the cluster's CNI, if one was found or named.
     pub fn cni(&self) -> Option<&str> {
-        self.cni.as_deref()
+        self.findings.cluster.daemons.cni.as_ref().ok().map(|daemon| daemon.name.as_str())
     }
 
     /// Runs the probes and cleans up.
@@ -57,8 +68,8 @@ impl Prepared {
         I: FnOnce(Report) -> F,
         F: Future<Output = Report>,
     {
-        let (client, limit, mut made) = (self.prober.client.clone(), self.prober.options.deadlines.cleanup, Vec::new());
-        let so_far = || Report { findings: self.prober.findings().all.clone(), ..Report::default() };
+        let (cluster, so_far) = (&self.findings.cluster, || self.findings.so_far());
+        let (client, limit, mut made) = (cluster.client.clone(), cluster.options.deadlines.cleanup, Vec::new());
         let report = match Box::pin(self.until_done(cancel, &mut made)).await {
             Some(pods) => {
                 let finish = async { inspect(Report { nodes: self.facts(pods).await, ..so_far() }).await };
@@ -68,54 +79,55 @@ impl Prepared {
         };
         let report = report.unwrap_or_else(|| Report { cancelled: true, ..so_far() });
         let cleanup = async move {
-            join_all(made.iter().map(|namespace| leftovers::remove(&client, namespace, limit)))
-                .await
-                .into_iter()
-                .collect()
+            let removed = join_all(made.iter().map(|namespace| leftovers::remove(&client, namespace, limit))).await;
+            removed.into_iter().collect()
         };
         (report, Box::pin(cleanup))
     }
 
     /// Notes in `made` every namespace that may exist. Gives `None` if it was cancelled.
     async fn until_done(&self, cancel: &CancellationToken, made: &mut Vec<String>) -> Option<HashMap<String, PodInfo>> {
-        let (client, first) = (&self.prober.client, &self.prober.options);
+        let Prepared { findings: findings @ Findings { cluster, .. }, services } = self;
+        let (client, first) = (&cluster.client, &cluster.options);
         let later = Options { deadlines: first.deadlines.lengthened(BACKING_OFF), ..first.clone() };
-        let mut pulse = cancel.run_until_cancelled(Pulse::take(client)).await?;
+        let mut health = cancel.run_until_cancelled(ApiHealth::new(client)).await?;
         for attempt in 0..ATTEMPTS {
             let options = if attempt == 0 { first } else { &later };
-            let lab = Lab::new(client, options, leftovers::name(&options.namespace, attempt));
+            let namespace =
+                ProbeNamespace::new(cluster.clone(), options.clone(), leftovers::name(&options.namespace, attempt));
             // Opening is not cancelled, or the namespace could appear just after cleanup has looked for it.
-            let opened = lab.open().await;
-            made.push(lab.namespace.clone());
-            let round = Round { prepared: self, lab: &lab, pulse: Some(&pulse) };
+            let opened = namespace.open().await;
+            made.push(namespace.name.clone());
+            let round = Round { findings, services, namespace: &namespace, health: Some(&health) };
             tokio::select! {
                 biased;
                 () = cancel.cancelled() => return None,
-                () = pulse.loss() => {}
+                () = health.loss() => {}
                 pods = Box::pin(round.run(opened)) => return Some(pods),
             }
-            match cancel.run_until_cancelled(pulse.recovery(first.deadlines.prerequisites)).await? {
-                Some(back) => pulse = back,
+            match cancel.run_until_cancelled(health.recovery(first.deadlines.prerequisites)).await? {
+                Some(back) => health = back,
                 None => break,
             }
             // Its pods would take room from the next attempt's. If this fails, cleanup tries again.
             let _ =
-                cancel.run_until_cancelled(leftovers::remove(client, &lab.namespace, first.deadlines.cleanup)).await?;
+                cancel.run_until_cancelled(leftovers::remove(client, &namespace.name, first.deadlines.cleanup)).await?;
         }
-        let lab = Lab::new(client, first, first.namespace.clone());
+        let namespace = ProbeNamespace::new(cluster.clone(), first.clone(), first.namespace.clone());
         let gone = harness("probing", "the API server went away, and did not come back to stay");
-        Some(Box::pin(Round { prepared: self, lab: &lab, pulse: None }.run(Err(gone))).await)
+        Some(Box::pin(Round { findings, services, namespace: &namespace, health: None }.run(Err(gone))).await)
     }
 
     /// Read at the end, since a fault may have come to light in the meantime.
     async fn facts(&self, mut pods: HashMap<String, PodInfo>) -> Vec<NodeFacts> {
-        let members: HashSet<&String> = self.cast.iter().map(|(name, _)| name).collect();
-        let mut nodes = self.nodes.last_known();
+        let cluster = &self.findings.cluster;
+        let members: HashSet<&String> = cluster.members.iter().map(|(name, _)| name).collect();
+        let mut nodes = cluster.nodes.last_known();
         nodes.retain(|node| members.contains(&node.name_any()));
-        let mut facts = facts::of_nodes(&self.prober.client, &nodes).await;
+        let mut facts = facts::of_nodes(&cluster.client, &nodes).await;
         for node in &mut facts {
             let is_on_node = |key: &&String| node.taints.iter().any(|taint| taint.starts_with(&format!("{key}:")));
-            node.tolerated = self.prober.options.tolerate.iter().filter(is_on_node).cloned().collect();
+            node.tolerated = cluster.options.tolerate.iter().filter(is_on_node).cloned().collect();
             node.pod_nameservers = pods.remove(&node.name).map(|pod| pod.nameservers);
         }
         facts

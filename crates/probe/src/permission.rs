@@ -1,11 +1,11 @@
-//! The permissions that the probes need, and which of them the caller lacks.
+//! A permission, and whether the caller has it.
 
 use std::fmt;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::{Client, api::PostParams};
-use nodeproof_model::Probe::{self, *};
+use nodeproof_model::Probe;
 
 /// One verb on one resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,11 +19,11 @@ pub struct Permission {
     pub resource: &'static str,
     /// The probes that cannot run without it. Empty if none can.
     pub probes: &'static [Probe],
-    scope: Scope,
+    pub(crate) scope: Scope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Scope {
+pub(crate) enum Scope {
     Cluster,
     /// The round's own namespace.
     Own,
@@ -31,41 +31,10 @@ enum Scope {
 }
 use Scope::*;
 
-type Rule = (&'static [&'static str], &'static str, &'static str, Scope, &'static [Probe]);
-
-const DAEMONS: &[Probe] = &[CniReady, ProxyReady, Policy];
-const RULES: [Rule; 18] = [
-    (&["list", "watch"], "", "nodes", Cluster, &[]),
-    (&["create", "delete"], "", "namespaces", Cluster, &[]),
-    (&["create"], "", "serviceaccounts", Own, &[]),
-    (&["create", "list", "watch", "delete", "deletecollection"], "", "pods", Own, &[]),
-    (&["list"], "", "events", Own, &[]),
-    (&["create"], "", "services", Own, &[]),
-    (&["list", "watch"], "discovery.k8s.io", "endpointslices", Own, &[]),
-    (&["get"], "", "services", In("default"), &[Api, Dns]),
-    (&["list"], "", "services", In("kube-system"), &[DnsReady]),
-    (&["list"], "discovery.k8s.io", "endpointslices", In("kube-system"), &[DnsReady]),
-    (&["list"], "apps", "daemonsets", Cluster, DAEMONS),
-    (&["list", "watch"], "", "pods", Cluster, &[CniReady, ProxyReady]),
-    // A WebSocket begins with GET, and from Kubernetes 1.35 takes `create` as well.
-    (&["get", "create"], "", "pods/exec", Own, &[Kubelet]),
-    (&["get"], "", "pods/log", Own, &[Kubelet]),
-    (&["create"], "networking.k8s.io", "networkpolicies", Own, &[Policy]),
-    (&["list"], "storage.k8s.io", "storageclasses", Cluster, &[StorageClass, Storage]),
-    (&["list"], "", "persistentvolumes", Cluster, &[Storage]),
-    (&["create", "list", "watch", "delete"], "", "persistentvolumeclaims", Own, &[Storage]),
-];
+/// Verbs, an API group, a resource, and where.
+pub(crate) type Rule = (&'static [&'static str], &'static str, &'static str, Scope);
 
 impl Permission {
-    /// All that a round should have. It does without the few others that it can use, which only add to a diagnosis.
-    ///
-    /// Without `watch` it lists again and again. Without `list persistentvolumes` its claim may take a ready-made volume.
-    pub fn all() -> impl Iterator<Item = Permission> {
-        RULES.into_iter().flat_map(|(verbs, group, resource, scope, probes)| {
-            verbs.iter().map(move |verb| Permission { verb, group, resource, probes, scope })
-        })
-    }
-
     /// One that the probes do not need, in the whole cluster.
     pub fn other(verb: &'static str, group: &'static str, resource: &'static str) -> Permission {
         Permission { verb, group, resource, probes: &[], scope: Cluster }
@@ -88,6 +57,11 @@ impl Permission {
         Ok(try_join_all(asked).await?.into_iter().flatten().collect())
     }
 
+    /// The one object that it is for, if it is not for all.
+    pub fn resource_name(self) -> Option<&'static str> {
+        (self.scope == In("default")).then_some("kubernetes")
+    }
+
     fn review(self, own: &str) -> SelfSubjectAccessReview {
         let mut parts = self.resource.split('/').map(str::to_owned);
         let attributes = ResourceAttributes {
@@ -95,7 +69,7 @@ impl Permission {
             group: Some(self.group.to_owned()),
             resource: parts.next(),
             subresource: parts.next(),
-            name: (self.scope == In("default")).then(|| "kubernetes".to_owned()),
+            name: self.resource_name().map(str::to_owned),
             namespace: match self.scope {
                 Cluster => None,
                 Own => Some(own.to_owned()),
