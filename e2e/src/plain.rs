@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nodeproof_host::{Home, process};
 use nodeproof_provision::{
     Engine,
-    kind::{KUBEADM_PATCH_LABEL, Kind},
+    cluster::kind::{KUBEADM_PATCH_LABEL, Kind},
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -1,7 +1,7 @@
 //! What makes two failures the same: typed fields, and never a name, an address or the text of a message.
 
 use nodeproof_model::{
-    Cause, CauseCode, Command, ErrorKind, Observation, Path, Probe, Protocol, Run, Status, StepStatus, Verdict,
+    Cause, Command, ErrorKind, Observation, Path, Probe, Protocol, Run, Status, StepStatus, Verdict,
     text::{duration, head, slug},
 };
 use serde::{Deserialize, Serialize};
@@ -157,7 +157,7 @@ pub fn symptoms(run: &Run) -> Vec<Symptom> {
 }
 
 pub fn of_cause(run: &Run, cause: &Cause) -> Signature {
-    if cause.code != CauseCode::Unknown.to_string() {
+    if cause.code != Cause::UNKNOWN {
         return Signature::Cause { code: head(&cause.code, 80), probe: cause.layer };
     }
     let is_here = |node| cause.nodes.is_empty() || cause.nodes.contains(node);

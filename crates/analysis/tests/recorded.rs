@@ -4,8 +4,8 @@
 //! tests write them when `NODEPROOF_RECORD` is set.
 
 use anyhow::{Context, Result};
-use nodeproof_analysis::{Round, judge};
-use nodeproof_model::{CauseCode, ErrorKind, Finding, NodeFacts, Path, Probe, Verdict};
+use nodeproof_analysis::{Round, codes, judge};
+use nodeproof_model::{Cause, ErrorKind, Finding, Name, NodeFacts, Path, Probe, Verdict};
 
 struct Recorded {
     nodes: Vec<NodeFacts>,
@@ -25,8 +25,16 @@ impl Recorded {
     fn judged(&self) -> (Vec<String>, Vec<String>) {
         let workers: Vec<String> =
             self.nodes.iter().filter(|node| !node.control_plane).map(|node| node.name.clone()).collect();
-        let round =
-            Round { cluster: "c", workers: &workers, probes: Probe::ALL, nodes: &self.nodes, findings: &self.findings };
+        // Those of its day, so that a new probe outdates no recording.
+        let mut probes: Vec<Probe> = self.findings.iter().map(|finding| finding.probe).collect();
+        probes.retain(|probe| Probe::ALL.contains(probe));
+        let round = Round {
+            flags: " --cluster c",
+            workers: &workers,
+            probes: &probes,
+            nodes: &self.nodes,
+            findings: &self.findings,
+        };
         let judgement = judge(round);
         let mut causes: Vec<_> =
             judgement.causes.iter().map(|cause| format!("{}@{}", cause.code, cause.nodes.join("+"))).collect();
@@ -43,8 +51,11 @@ impl Recorded {
     }
 }
 
-fn worker_faults() -> impl Iterator<Item = CauseCode> {
-    CauseCode::ALL.iter().copied().filter(|code| code.strikes_at_once() && !code.is_cluster_wide())
+/// Every cause needs a recording under its code, but for those that another test has.
+fn worker_faults() -> Vec<Name> {
+    let others = ["dns-down", "api-endpoint-unroutable", "kubeadm-conf-missing", "endpoint-pinned-to-ip"];
+    let of_joins = ["api-unreachable", "join-token-invalid", "proxy-intercepts", Cause::UNKNOWN];
+    codes().into_iter().filter(|code| !others.contains(&code.0) && !of_joins.contains(&code.0)).collect()
 }
 
 #[test]
@@ -95,8 +106,8 @@ fn faults_of_the_cluster_and_several_at_once() -> Result<()> {
 
 #[test]
 fn a_control_plane_that_does_not_come_back_is_blamed_and_no_worker_is() -> Result<()> {
-    for code in CauseCode::ALL.iter().filter(|code| code.strikes_at_restart()) {
-        assert_eq!(Recorded::read(&code.to_string())?.judged(), (vec![format!("{code}@c-control-plane")], vec![]));
+    for code in ["kubeadm-conf-missing", "endpoint-pinned-to-ip"] {
+        assert_eq!(Recorded::read(code)?.judged(), (vec![format!("{code}@c-control-plane")], vec![]));
     }
     Ok(())
 }
@@ -133,15 +144,6 @@ fn a_kubelet_that_gives_logs_is_unreachable_only_if_the_api_server_says_so() -> 
                 if seen.path == Path::Logs { (Some("a line".to_owned()), None) } else { (None, Some(error.clone())) };
         }
         assert_eq!(recorded.judged().0, [format!("{code}@c-worker")]);
-    }
-    Ok(())
-}
-
-#[test]
-fn the_manual_lists_every_cause() -> Result<()> {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/causes.md"))?;
-    for code in CauseCode::ALL {
-        assert!(page.contains(&format!("| `{code}` |")), "{code}");
     }
     Ok(())
 }

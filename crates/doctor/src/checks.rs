@@ -165,7 +165,7 @@ fn kernel(facts: &Facts, needs: Needs) -> Judged {
 
 #[cfg(test)]
 mod tests {
-    use nodeproof_provision::network::Route;
+    use nodeproof_provision::docker::networks::Route;
 
     use super::*;
 

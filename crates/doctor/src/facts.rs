@@ -10,7 +10,7 @@ use std::{
 use ipnet::Ipv4Net;
 use nodeproof_provision::{
     Engine,
-    network::{self, Route},
+    docker::networks::{self, Route},
 };
 
 /// What Calico needs of the kernel: our name for it, its module, and its configuration option.
@@ -71,7 +71,7 @@ impl Facts {
         if let Some(engine) = engine {
             facts.cgroup_v1 = engine.cgroup_version().map(|version| version == "1");
             facts.containerd_store = engine.has_containerd_store();
-            facts.docker_subnets = network::subnets(engine).await.unwrap_or_default();
+            facts.docker_subnets = networks::subnets(engine).await.unwrap_or_default();
         } else {
             // A private engine has no link to this machine, so nothing can collide.
             facts.routes = Some(Vec::new());
@@ -86,7 +86,7 @@ impl Facts {
         Facts {
             inotify: inotify(&root.join("proc")),
             cgroup_v1: cgroups.exists().then(|| !cgroups.join("cgroup.controllers").exists()),
-            routes: fs::read_to_string(root.join("proc/net/route")).ok().map(|table| network::routes(&table)),
+            routes: fs::read_to_string(root.join("proc/net/route")).ok().map(|table| networks::routes(&table)),
             kernel_lacks: kernel_lacks(root, release),
             ..Facts::default()
         }

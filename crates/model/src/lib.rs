@@ -6,6 +6,7 @@
 mod cause;
 mod environment;
 mod event;
+mod fault;
 mod lifecycle;
 mod observation;
 mod plan;
@@ -15,14 +16,15 @@ pub mod text;
 mod verdict;
 mod version;
 
-pub use cause::{Cause, CauseCode};
+pub use cause::Cause;
 pub use environment::{Cni, EngineKind, Environment, Fallback, Image, MAIN_BRANCHES, Part, is_main_branch};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
+pub use fault::{Fault, FaultKind, Moment, Network};
 pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted, Stage};
 pub use nodeproof_names::{ErrorKind, Name, ProbeError, Protocol};
 pub use observation::{Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path};
 pub use plan::{
-    CniChoice, Deadline, Effect, EngineChoice, Exposure, Fault, ImageChoice, Plan, PlannedWorker, Pool, Taint, Topology,
+    CniChoice, Deadline, Effect, EngineChoice, Exposure, ImageChoice, Plan, PlannedWorker, Pool, Taint, Topology,
 };
 pub use probe::Probe;
 pub use run::{Command, EvidenceFile, ProbeResult, Run, Step, StepStatus, Worker, millis_between};

@@ -7,7 +7,7 @@ use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use crate::{CauseCode, Change, PreflightCheck, Probe, Version, text};
+use crate::{Change, Fault, Name, PreflightCheck, Probe, Version, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,7 +52,7 @@ pub struct Plan {
     pub steps: Vec<Change>,
     pub faults: Vec<Fault>,
     /// The causes that `e2e` has to find, no more and no fewer, to exit 0.
-    pub expected_causes: Option<Vec<CauseCode>>,
+    pub expected_causes: Option<Vec<Name>>,
 }
 
 impl Plan {
@@ -136,13 +136,7 @@ impl Plan {
             ),
             ("Faults", general(list(self.faults.iter().map(|fault| format!("{} on {}", fault.code, fault.node))))),
         ];
-        let pools = self.pools.iter().map(|pool| {
-            let size = format!("{} of {}", text::count(pool.count as usize, "worker"), pool.kubernetes);
-            let labels = pool.labels.iter().map(|(key, value)| format!("label {key}={value}"));
-            let taints = pool.taints.iter().map(|taint| format!("taint {taint}"));
-            let skips = pool.skip_preflight.iter().map(|check| format!("skips {check}"));
-            (format!("Pool {}", pool.name), list([size].into_iter().chain(labels).chain(taints).chain(skips)))
-        });
+        let pools = self.pools.iter().map(|pool| (format!("Pool {}", pool.name), list(pool.describe())));
         let steps =
             self.steps.iter().zip(1..).map(|(step, number)| (format!("Step {number}"), general(step.to_string())));
         let is_ours = |label: &str| ["Network", "Engine", "Node image", "Topology"].contains(&label);
@@ -209,6 +203,14 @@ impl Pool {
     pub fn new(name: &str, count: u32, kubernetes: Version) -> Pool {
         let name = name.to_owned();
         Pool { name, count, kubernetes, labels: BTreeMap::new(), taints: Vec::new(), skip_preflight: Vec::new() }
+    }
+
+    /// Its size and its settings, a few words for each.
+    pub fn describe(&self) -> impl Iterator<Item = String> {
+        let size = format!("{} of {}", text::count(self.count as usize, "worker"), self.kubernetes);
+        let labels = self.labels.iter().map(|(key, value)| format!("label {key}={value}"));
+        let taints = self.taints.iter().map(|taint| format!("taint {taint}"));
+        [size].into_iter().chain(labels).chain(taints).chain(self.skip_preflight.iter().map(|it| format!("skips {it}")))
     }
 }
 
@@ -325,11 +327,4 @@ pub enum Exposure {
     Full,
     /// The gateway forwards the API server's port and nothing else.
     JoinOnly,
-}
-
-/// A fault to cause on purpose. It has the code of the cause that should be found for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
-    pub code: CauseCode,
-    pub node: String,
 }

@@ -5,11 +5,7 @@ use std::sync::Arc;
 use nodeproof_host::Home;
 use nodeproof_model::{Run, text::printable};
 use nodeproof_plan::{Scenario, preflight};
-use nodeproof_runner::{
-    Context, Error,
-    clusters::{self, Opened},
-    leftovers,
-};
+use nodeproof_runner::{Context, Error, Opened, clusters, leftovers};
 use nodeproof_store::Store;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;

@@ -110,7 +110,7 @@ mod tests {
         let wanted = "::error title=api-blocked-for-pods on a%3A%3Ab%2C c::100%25%0A::add-mask::x ## [y]%0AFix: ";
         assert!(line.starts_with(wanted) && line.lines().count() == 1, "{line}");
 
-        run.plan.expected_causes = Some(vec![nodeproof_model::CauseCode::ApiBlockedForPods]);
+        run.plan.expected_causes = Some(vec![nodeproof_model::Name("api-blocked-for-pods")]);
         assert!(annotations(&run)[0].starts_with("::notice "));
     }
 

@@ -4,7 +4,7 @@ use std::{fs::File, io::Read, path::Path};
 
 use nodeproof_model::{CniChoice, Join};
 use nodeproof_plan::{Flags, Invalid, MAX_FILE_BYTES, Scenario};
-use nodeproof_runner::{E2e, Keep, Kept, UserCommand, Work};
+use nodeproof_runner::{E2e, Files, Keep, Kept, UserCommand, Work};
 
 use crate::{flags, output::Format};
 
@@ -49,7 +49,8 @@ fn read(path: &Path) -> Result<(String, Vec<u8>), Invalid> {
 }
 
 pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
-    let ((scenario, flags), parts) = (planning(&given.planning)?, given.planning.shape.parts);
+    let (scenario, flags) = planning(&given.planning)?;
+    let flags::Parts { calico_manifest, cni_manifest, image_archives, .. } = given.planning.shape.parts;
     let command = given.command.split_first().map(|(program, arguments)| UserCommand {
         program: program.clone(),
         arguments: arguments.to_vec(),
@@ -58,9 +59,7 @@ pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
     Ok(E2e {
         scenario,
         flags,
-        calico_manifest: parts.calico_manifest,
-        cni_manifest: parts.cni_manifest,
-        image_archives: parts.image_archives,
+        files: Files { calico_manifest, cni_manifest, image_archives },
         resolve: given.probing.resolve,
         keep: match (given.keep, given.keep_on_failure) {
             (true, _) => Keep::Always,

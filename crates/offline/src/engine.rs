@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nodeproof_host::{Home, Lock, blocking, conda, process::last_lines, retry, sha256};
-use nodeproof_provision::{Engine, network};
+use nodeproof_provision::{Engine, docker::networks};
 use rustix::process::{Pid, Signal, geteuid, kill_process, test_kill_process};
 use tokio::{net::UnixStream, process::Command};
 
@@ -133,7 +133,7 @@ impl PrivateEngine {
         let (Some(_alone), Some(daemon)) = (Lock::try_exclusive(&places.users())?, places.daemon().await) else {
             return Ok(());
         };
-        if network::any_cluster(&engine).await? {
+        if networks::any_cluster(&engine).await? {
             return Ok(());
         }
         // The daemon waits for open connections before it exits.

@@ -12,7 +12,11 @@ use nodeproof_host::{
     blocking, conda, process, sha256,
 };
 use nodeproof_model::{Image, Version};
-use nodeproof_provision::{Engine, images, kind::KUBEADM_PATCH_LABEL, volumes};
+use nodeproof_provision::{
+    Engine,
+    cluster::{kind::KUBEADM_PATCH_LABEL, volumes},
+    docker::images,
+};
 use serde_json::json;
 use tokio::process::Command;
 

@@ -4,11 +4,10 @@ use nodeproof_model::{Addresses, Change, Join, Plan, PlannedWorker, Restart, Ver
 
 use crate::{
     Invalid, Scenario, names, pools,
-    preflight::MOST_MINORS_BEHIND,
     ranges::{Purpose, Ranges},
-    resolve::supported,
     scenario::Step,
     suggest,
+    versions::{MOST_MINORS_BEHIND, supported},
 };
 
 /// Adds workers to the plan, and gives them.

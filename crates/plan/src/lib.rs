@@ -16,6 +16,7 @@ mod resolve;
 mod scenario;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use std::fmt::Display;
 

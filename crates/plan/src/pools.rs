@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodeproof_model::{CONTROL_PLANE_ROLE, Plan, PlannedWorker, Pool, Version};
 
-use crate::{Invalid, Origin, Scenario, Skip, kind::BaseWorker, names, resolve::supported, scenario};
+use crate::{Invalid, Origin, Scenario, Skip, kind::BaseWorker, names, scenario, versions::supported};
 
 /// The most workers that one cluster may have.
 pub const MAX_WORKERS: u32 = 100;

@@ -8,9 +8,7 @@ use nodeproof_model::{
 use serde::Serialize;
 use strum::VariantArray;
 
-use crate::changes;
-
-pub(crate) const MOST_MINORS_BEHIND: u16 = 3;
+use crate::{changes, versions::MOST_MINORS_BEHIND};
 
 #[derive(Clone, Debug)]
 pub struct ControlPlane {

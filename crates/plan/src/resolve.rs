@@ -3,7 +3,7 @@
 use std::{fmt::Display, time::Duration};
 
 use nodeproof_model::{
-    CniChoice, Deadline, EngineChoice, ImageChoice, Plan, Pool, PreflightCheck, Topology, Version, text::duration,
+    CniChoice, Deadline, EngineChoice, FaultKind, ImageChoice, Plan, PreflightCheck, Topology, Version, text::duration,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -14,11 +14,10 @@ use crate::{
     faults, kind, names, pools,
     ranges::{Occupied, Purpose},
     scenario::{self, Words},
+    versions::supported,
 };
 
 const DEFAULT_VERSION: Version = Version { minor: 34, patch: None };
-/// Workers join with kubeadm's `v1beta4` configuration, which begins here.
-const OLDEST_MINOR: u16 = 31;
 const IMAGE: &str = "/nodes/0/image";
 
 /// What the command line says about the cluster.
@@ -91,7 +90,13 @@ fn flag<T>(name: &str, value: Option<T>) -> Option<(T, Origin)> {
     value.map(|value| (value, Origin(name.to_owned())))
 }
 
-pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Result<Resolved, Invalid> {
+/// `kinds` are the faults that can be caused.
+pub fn resolve(
+    scenario: &Scenario,
+    flags: &Flags,
+    occupied: &Occupied,
+    kinds: &[FaultKind],
+) -> Result<Resolved, Invalid> {
     let (keys, mut notes) = (&scenario.keys, Notes::default());
     let cluster = names::cluster_name(&flags.cluster)?;
     let (name, origin) = notes.take("scenario", scenario.said(&keys.name), "default".to_owned());
@@ -146,7 +151,7 @@ pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Resul
     };
     for (pool, origin) in pools {
         pools::add(&mut plan, &pool.name, pool.count, pool.kubernetes);
-        describe(&pool).for_each(|part| notes.add(format!("pool {}", pool.name), part, origin.clone()));
+        pool.describe().for_each(|part| notes.add(format!("pool {}", pool.name), part, origin.clone()));
     }
     for (purpose, range) in &ranges {
         notes.add(purpose, range, document.origin(purpose.pointer()));
@@ -165,7 +170,7 @@ pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Resul
     if flags.no_fallback {
         take_first_choices(&mut plan, &mut notes);
     }
-    let last = steps_and_faults(&mut plan, scenario, flags, &mut notes)?;
+    let last = steps_and_faults(&mut plan, scenario, flags, kinds, &mut notes)?;
     check_image(&plan, &last).map_err(|why| image_origin.refuse(why))?;
 
     let mut kind_config = document.value;
@@ -173,22 +178,6 @@ pub fn resolve(scenario: &Scenario, flags: &Flags, occupied: &Occupied) -> Resul
         networking.retain(|key, _| !["nodeSubnet", "workerSubnet"].contains(&key.as_str()));
     }
     Ok(Resolved { plan, settings: notes.0, kind_config })
-}
-
-pub(crate) fn supported(version: Version) -> Result<Version, Invalid> {
-    if version.minor < OLDEST_MINOR {
-        return Err(Invalid(format!("Kubernetes {version} is too old; the oldest supported is 1.{OLDEST_MINOR}")));
-    }
-    Ok(version)
-}
-
-fn describe(pool: &Pool) -> impl Iterator<Item = String> {
-    let mut parts =
-        vec![format!("{} of {}", nodeproof_model::text::count(pool.count as usize, "worker"), pool.kubernetes)];
-    parts.extend(pool.labels.iter().map(|(key, value)| format!("label {key}={value}")));
-    parts.extend(pool.taints.iter().map(|taint| format!("taint {taint}")));
-    parts.extend(pool.skip_preflight.iter().map(|check| format!("skips {check}")));
-    parts.into_iter()
 }
 
 fn topology(scenario: &Scenario, notes: &mut Notes) -> Result<Topology, Invalid> {
@@ -217,10 +206,16 @@ fn deadlines(plan: &mut Plan, scenario: &Scenario, flags: &Flags, notes: &mut No
 }
 
 /// Gives the cluster as the steps leave it.
-fn steps_and_faults(plan: &mut Plan, scenario: &Scenario, flags: &Flags, notes: &mut Notes) -> Result<Plan, Invalid> {
+fn steps_and_faults(
+    plan: &mut Plan,
+    scenario: &Scenario,
+    flags: &Flags,
+    kinds: &[FaultKind],
+    notes: &mut Notes,
+) -> Result<Plan, Invalid> {
     let (cni, last);
     (cni, (plan.steps, last)) = (plan.cni, changes::rehearse(scenario, plan)?);
-    let origins = faults::add(plan, &last, scenario, &flags.faults)?;
+    let origins = faults::add(plan, &last, scenario, &flags.faults, kinds)?;
     let for_a_fault = || Origin("a fault needs it".to_owned());
     if plan.cni != cni {
         amend(notes, "cni", plan.cni, for_a_fault());

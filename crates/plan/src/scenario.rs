@@ -7,7 +7,7 @@ mod yaml;
 use std::{collections::BTreeMap, time::Duration};
 
 use ipnet::Ipv4Net;
-use nodeproof_model::{CauseCode, CniChoice, Deadline, Exposure, PreflightCheck, Probe, Version};
+use nodeproof_model::{CniChoice, Deadline, Exposure, Name, PreflightCheck, Probe, Version};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Deserializer};
 pub(crate) use shorthand::{Step, Taint};
@@ -221,7 +221,7 @@ pub(crate) struct Check {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Fault {
-    pub code: Word<CauseCode>,
+    pub code: Word<Name>,
     /// The first worker unless given.
     pub node: Option<String>,
 }
@@ -230,5 +230,5 @@ pub(crate) struct Fault {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Expect {
-    pub causes: Words<CauseCode>,
+    pub causes: Words<Name>,
 }

@@ -24,7 +24,7 @@ fn resolved(yaml: impl AsRef<[u8]>, change: impl FnOnce(&mut Given)) -> Result<R
     let mut given = Given { flags: Flags { cluster: "c".into(), ..Flags::default() }, ..Given::default() };
     change(&mut given);
     let scenario = Scenario::parse("s.yaml", yaml.as_ref(), |name| Ok((name.to_owned(), given.base.clone().into())))?;
-    resolve(&scenario, &given.flags, &given.occupied)
+    resolve(&scenario, &given.flags, &given.occupied, &nodeproof_provision::faults::kinds())
 }
 
 fn plan(yaml: &str, change: impl FnOnce(&mut Flags)) -> Result<Plan, Invalid> {

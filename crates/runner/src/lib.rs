@@ -3,42 +3,25 @@
 //! The runner emits events and prints nothing. Once a run has started, whatever happens to it ends
 //! in a [`Run`] with a verdict; an [`Error`] means that none was started.
 
-pub mod clusters;
-mod context;
-mod e2e;
-mod engines;
-mod fitness;
-mod foreign;
-pub mod forwarding;
-mod inspection;
-mod joining;
-mod kept;
-mod leases;
-pub mod leftovers;
-mod loading;
-mod materials;
-mod origin;
-mod preflight;
-mod proof;
-mod provisioning;
-mod recorder;
-mod restarting;
-mod round;
-mod sabotage;
-mod session;
-mod upgrading;
-mod user_command;
+mod commands;
+mod machine;
+mod run;
+mod steps;
 
-use context::Interrupted;
-pub use context::{Context, Listener, Reports};
-pub use e2e::{E2e, Keep, e2e};
-pub use fitness::doctor;
-pub use foreign::{Foreign, SecretName, Target, check_foreign};
-pub use kept::{Kept, Work, on_kept};
-pub use leases::plan;
-pub use loading::{Loaded, load};
-pub use nodeproof_provision::{agent::Agent, explained};
-pub use user_command::{COMMAND_STEP, UserCommand};
+pub use commands::{
+    e2e::{E2e, Keep, e2e},
+    foreign::{Foreign, SecretName, check_foreign},
+    kept::{Kept, Work, on_kept},
+    load::{Loaded, load},
+};
+pub use machine::{clusters, fitness::doctor, forwarding, leases::plan, leftovers, opened::Opened, target::Target};
+pub use nodeproof_provision::docker::agent::Agent;
+pub use nodeproof_verify::explained;
+pub use run::context::{Context, Listener, Reports};
+pub use steps::{
+    materials::Files,
+    user_command::{COMMAND_STEP, UserCommand},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -14,7 +14,7 @@ use nodeproof_host::{
 };
 use nodeproof_model::{Cni, Plan, Version};
 use nodeproof_offline::{Recipe, node_image};
-use nodeproof_provision::{Cluster, Engine, routed};
+use nodeproof_provision::{Cluster, Engine, network::routed};
 use serde_json::{Value, json};
 
 pub const BUSYBOX: &str = "localhost/busybox:bench";
@@ -50,7 +50,7 @@ impl Baseline {
     /// Its node image is nodeproof's with BusyBox in it too, so that it has nothing to load either.
     pub async fn prepare(engine: &Engine, busybox: &Path, calico: Option<&Calico>) -> Result<Baseline> {
         let flags = nodeproof_plan::Flags { cluster: NAME.to_owned(), ..Default::default() };
-        let plan = nodeproof_plan::resolve(&Default::default(), &flags, &Default::default())?.plan;
+        let plan = nodeproof_plan::resolve(&Default::default(), &flags, &Default::default(), &[])?.plan;
         let (home, version): (_, Version) = (Home::locate()?, plan.kubernetes);
         let archives: Vec<PathBuf> =
             calico.map(|calico| calico.images.clone()).into_iter().chain([busybox.into()]).collect();

@@ -18,7 +18,7 @@ use nodeproof_e2e::Sandbox;
 use nodeproof_host::{Home, process, retry};
 use nodeproof_model::{Cni, Run, Step};
 use nodeproof_offline::PrivateEngine;
-use nodeproof_provision::{Engine, state::State};
+use nodeproof_provision::{Engine, cluster::state::State};
 use tokio::process::Command;
 
 const LIMIT: Duration = Duration::from_secs(20 * 60);

@@ -4,36 +4,38 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use nodeproof_e2e::{Sandbox, finish, in_package};
-use nodeproof_model::{CauseCode, Cni, Event, EventKind, Run, Status, Verdict};
+use nodeproof_model::{Cni, Event, EventKind, FaultKind, Moment, Network, Run, Status, Verdict};
 use serde_json::json;
 
 use crate::shared::{Healthy, causes, cells, kubectl, name, on};
 
+const RESTARTS_API_SERVER: &str = "api-endpoint-unroutable";
+
 /// The faults that can be caused on a running cluster with this network, in the order to test them.
-pub fn of(cni: Cni) -> Vec<CauseCode> {
-    let applies = |code: &CauseCode| code.strikes_at_once() && (cni == Cni::Calico || !code.needs_calico());
-    let mut codes: Vec<CauseCode> = CauseCode::ALL.iter().copied().filter(applies).collect();
-    // This one restarts the API server, and the cluster is slow for a while afterwards.
-    codes.sort_by_key(|code| *code == CauseCode::ApiEndpointUnroutable);
-    codes
+pub fn of(cni: Cni) -> Vec<FaultKind> {
+    let mut kinds = nodeproof_provision::faults::kinds();
+    kinds.retain(|kind| kind.moment == Moment::Running && (cni == Cni::Calico || kind.network != Network::Calico));
+    // The cluster is slow for a while after this one.
+    kinds.sort_by_key(|kind| kind.code.0 == RESTARTS_API_SERVER);
+    kinds
 }
 
-pub async fn is_named(cni: Cni, code: CauseCode) -> Result<()> {
-    let healthy = on(cni).await?;
+pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
+    let (healthy, code) = (on(cni).await?, kind.code.0);
     let run = healthy.check(&format!("--fault {code}"), 1).await?;
-    record_as(&healthy.sandbox, &run, &code.to_string())?;
+    record_as(&healthy.sandbox, &run, code)?;
     let (node, verdicts) = match code {
-        CauseCode::DnsDown => ("", [Verdict::Blocked; 2]),
-        CauseCode::ApiEndpointUnroutable => ("control-plane", [Verdict::Blocked; 2]),
+        RESTARTS_API_SERVER => ("control-plane", [Verdict::Blocked; 2]),
+        _ if kind.is_cluster_wide => ("", [Verdict::Blocked; 2]),
         _ => ("worker", [Verdict::Fail, Verdict::Pass]),
     };
     assert_eq!(causes(&run), [format!("{code}@{node}")], "{:#?}", run.causes);
     assert_eq!(run.workers.iter().map(|worker| worker.verdict).collect::<Vec<_>>(), verdicts);
     assert!(run.deliberate && cells(&run, Status::Error).is_empty());
-    if code == CauseCode::KubeletUnreachable {
+    if code == "kubelet-unreachable" {
         assert_eq!(cells(&run, Status::Blocked), [""; 0], "one-shot pods carry the other probes");
     }
-    if code == CauseCode::ApiEndpointUnroutable {
+    if code == RESTARTS_API_SERVER {
         no_watch_is_left_backing_off(healthy).await?;
     }
     if node == "worker" {
@@ -71,7 +73,7 @@ pub fn record_as(sandbox: &Sandbox, run: &Run, name: &str) -> Result<()> {
     Ok(fs::write(path, lines.join("\n").replace(&run.cluster, "c") + "\n")?)
 }
 
-pub async fn all_are_mended(cni: Cni) -> Result<()> {
+pub async fn all_are_undone(cni: Cni) -> Result<()> {
     let run = on(cni).await?.check("", 0).await?;
     assert!(!run.deliberate && run.evidence.is_empty());
     Ok(())

@@ -65,10 +65,10 @@ impl Lane {
     }
 
     fn add_faults(&mut self, cni: Cni) {
-        for code in faults::of(cni) {
-            self.add(format!("faults::on_{cni}::{code}"), move || faults::is_named(cni, code));
+        for kind in faults::of(cni) {
+            self.add(format!("faults::on_{cni}::{}", kind.code), move || faults::is_named(cni, kind));
         }
-        self.add(format!("faults::on_{cni}::all_are_mended"), move || faults::all_are_mended(cni));
+        self.add(format!("faults::on_{cni}::all_are_undone"), move || faults::all_are_undone(cni));
     }
 }
 

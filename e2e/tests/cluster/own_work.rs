@@ -11,7 +11,7 @@ use nodeproof_host::{
     within,
 };
 use nodeproof_model::{Probe, Status};
-use nodeproof_provision::images;
+use nodeproof_provision::docker::images;
 use serde_json::{Value, json};
 
 use crate::shared::{Healthy, healthy, name};

@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow};
 use nodeproof_e2e::{Sandbox, finish, in_package};
 use nodeproof_host::{Home, process};
 use nodeproof_model::{Cni, Run, Status};
-use nodeproof_provision::{ApiAccess, Cluster, state::State};
-use nodeproof_runner::clusters::{self, Opened};
+use nodeproof_provision::{ApiAccess, Cluster, cluster::state::State};
+use nodeproof_runner::{Opened, clusters};
 use tokio::sync::OnceCell;
 
 /// The error by which a test says what it needs and cannot have.

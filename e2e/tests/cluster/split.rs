@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use nodeproof_e2e::{Sandbox, finish, in_package};
 use nodeproof_host::Home;
 use nodeproof_model::{Path, Run, Status, Verdict};
-use nodeproof_provision::look;
-use nodeproof_runner::clusters::Opened;
+use nodeproof_provision::inspect::reachability;
+use nodeproof_runner::Opened;
 
 use crate::{
     faults::record_as,
@@ -25,13 +25,14 @@ async fn run(scenario: &str, code: i32, reachable: bool) -> Result<Run> {
     let (worker, server) = (cluster.engine.node(&run.workers[0].name), cluster.control_plane().address().await?);
     assert!(ranges[0].contains(&server) && ranges[1].contains(&worker.address().await?));
     assert_eq!(
-        look::api_endpoints(&cluster.dial().await?.client).await?,
+        reachability::api_endpoints(&cluster.dial().await?.client).await?,
         [(server, 6443).into()],
         "the advertised address is unchanged"
     );
 
-    let reaches =
-        async || anyhow::Ok(look::connect(&worker, Path::NodeToApiEndpoint, (server, 6443).into()).await?.worked());
+    let reaches = async || {
+        anyhow::Ok(reachability::connect(&worker, Path::NodeToApiEndpoint, (server, 6443).into()).await?.worked())
+    };
     assert_eq!(reaches().await?, reachable);
     cluster.engine.node(&cluster.gateway_name()).run(&["sysctl", "-w", "net.ipv4.ip_forward=0"]).await?;
     worker.run(&["sh", "-c", "ip link delete eth-gateway || true"]).await?;

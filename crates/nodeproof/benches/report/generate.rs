@@ -4,7 +4,7 @@ use std::{fs, ops::Range, path::Path};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use nodeproof_model::{Cause, CauseCode, Probe, Run, Status, Verdict};
+use nodeproof_model::{Cause, Probe, Run, Status, Verdict};
 
 const RECORD: &str = include_str!("../../../../e2e/fixtures/20261225-104902-780456d4f2/run.json");
 pub const RESULTS: usize = 200;
@@ -38,7 +38,7 @@ impl Templates {
         (run.id, run.scenario) = ("@id".to_owned(), "@scenario".to_owned());
         (run.environment.git_commit, run.environment.git_branch) = (Some("@commit".into()), Some("@branch".into()));
 
-        let failed = CauseCode::ALL.iter().map(|code| {
+        let failed = nodeproof_analysis::codes().into_iter().map(|code| {
             let mut run = Run { verdict: Verdict::Fail, ..run.clone() };
             run.results
                 .iter_mut()

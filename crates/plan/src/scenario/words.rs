@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt, marker::PhantomData, time::Duration};
 
 use ipnet::Ipv4Net;
-use nodeproof_model::{CauseCode, CniChoice, Deadline, Effect, EngineChoice, Exposure, PreflightCheck, Probe, Version};
+use nodeproof_model::{CniChoice, Deadline, Effect, EngineChoice, Exposure, Name, PreflightCheck, Probe, Version};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -43,7 +43,7 @@ choices! {
     EngineChoice: "engine" from EngineChoice::VARIANTS,
     Topology: "topology" from Topology::VARIANTS,
     Exposure: "exposure" from Exposure::VARIANTS,
-    CauseCode: "fault" from CauseCode::ALL,
+    Name: "fault" from nodeproof_analysis::codes().as_slice(),
     Probe: "probe" from Probe::ALL,
     PreflightCheck: "preflight check" from PreflightCheck::VARIANTS,
     Skip: "preflight check" from Skip::choices().as_slice(),

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn the_default_is_two_workers_on_allocated_ranges() {
     let flags = Flags { cluster: "c".into(), ..Flags::default() };
-    let plan = resolve(&Scenario::default(), &flags, &Occupied::default()).unwrap().plan;
+    let plan = resolve(&Scenario::default(), &flags, &Occupied::default(), &[]).unwrap().plan;
     assert_eq!(plan.node_names(), ["c-control-plane", "c-worker", "c-worker2"]);
     assert_eq!((plan.scenario.as_str(), plan.cni, plan.configs), ("default", CniChoice::Auto, vec!["ranges.c".into()]));
 }

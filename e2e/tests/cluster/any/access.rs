@@ -15,7 +15,7 @@ use nodeproof_host::{
     process, retry,
 };
 use nodeproof_model::{Probe, Status};
-use nodeproof_provision::images;
+use nodeproof_provision::docker::images;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},

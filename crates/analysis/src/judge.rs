@@ -1,0 +1,62 @@
+//! Judges findings: the status of each, a verdict for each worker, and the causes of what failed.
+//!
+//! [`judge`] never sees the plan, so it cannot know which fault, if any, was caused on purpose.
+
+mod blame;
+mod case;
+mod causes;
+mod diagnosis;
+mod round;
+mod status;
+#[cfg(test)]
+mod tests;
+mod unknown;
+
+use std::collections::HashMap;
+
+pub use causes::codes;
+use nodeproof_model::{Cause, Finding, Judgement, Ruling, Status, Verdict, WorkerVerdict};
+use round::Known;
+pub use round::Round;
+
+pub fn judge(round: Round) -> Judgement {
+    let known = &Known::of(round);
+    let failures = blame::assign(known);
+    let causes = diagnosis::name(known, &failures);
+    let mut of_finding: HashMap<*const Finding, Vec<&blame::Failure>> = HashMap::new();
+    failures.iter().for_each(|failure| of_finding.entry(failure.finding).or_default().push(failure));
+    let rule = |finding: &Finding| status::rule(finding, &of_finding.remove(&(finding as _)).unwrap_or_default());
+    let rulings: Vec<Ruling> = round.findings.iter().map(rule).collect();
+    let verdict_of =
+        |name: &String| WorkerVerdict { name: name.clone(), verdict: worker(known, name, &rulings, &causes) };
+    let workers: Vec<WorkerVerdict> = round.workers.iter().map(verdict_of).collect();
+
+    let any_worker = |verdict| workers.iter().any(|worker| worker.verdict == verdict);
+    let verdict = if !causes.is_empty() {
+        Verdict::Fail
+    } else if workers.is_empty() || any_worker(Verdict::Error) || rulings.iter().any(|one| one.status == Status::Error)
+    {
+        Verdict::Error
+    } else if any_worker(Verdict::Blocked) {
+        Verdict::Blocked
+    } else {
+        Verdict::Pass
+    };
+    Judgement { verdict, workers, rulings, causes }
+}
+
+/// A worker fails only if a fault lies on it. One that a fault elsewhere leaves unproved is blocked.
+fn worker(round: &Known, name: &str, rulings: &[Ruling], causes: &[Cause]) -> Verdict {
+    let has = |status| rulings.iter().any(|ruling| ruling.status == status && ruling.node == name);
+    if causes.iter().any(|cause| cause.nodes.iter().any(|node| node == name)) {
+        Verdict::Fail
+    } else if has(Status::Error) || round.probes.iter().any(|&probe| round.finding(probe, name).is_none()) {
+        Verdict::Error
+    } else if has(Status::Fail) || has(Status::Blocked) {
+        Verdict::Blocked
+    } else if has(Status::Pass) {
+        Verdict::Pass
+    } else {
+        Verdict::Error
+    }
+}

@@ -1,0 +1,45 @@
+//! The status of one finding.
+
+use nodeproof_model::{Finding, Observation, Outcome, Probe, Ruling, Status};
+
+use super::blame::Failure;
+
+/// `failures` are the finding's own.
+pub(crate) fn rule(finding: &Finding, failures: &[&Failure]) -> Ruling {
+    let (status, reason, blocked_by) = match &finding.outcome {
+        Outcome::Observed if !finding.observations.is_empty() => observed(finding, failures),
+        Outcome::Skipped { reason } => (Status::Skipped, Some(reason.clone()), None),
+        Outcome::Blocked { by } => (Status::Blocked, Some(format!("not tried, because {by} failed")), Some(*by)),
+        Outcome::Error { message } => (Status::Error, Some(message.clone()), None),
+        _ => (Status::Error, Some("the probe observed nothing".to_owned()), None),
+    };
+    Ruling { probe: finding.probe, node: finding.node.clone(), status, reason, blocked_by }
+}
+
+fn observed(finding: &Finding, failures: &[&Failure]) -> (Status, Option<String>, Option<Probe>) {
+    let own = failures.iter().copied();
+    let (here, elsewhere): (Vec<&Failure>, Vec<&Failure>) =
+        own.partition(|failure| failure.blame.node.is_none_or(|node| node == finding.node));
+    if let Some(root) = here.iter().find(|failure| failure.is_root()) {
+        return (Status::Fail, Some(root.seen.to_string()), None);
+    }
+    // Another node's fault does not count against this one, but it proves nothing for it either.
+    let proved_otherwise = |failed: &Observation| {
+        let same_way = |seen: &&Observation| {
+            (seen.path, seen.protocol, seen.family) == (failed.path, failed.protocol, failed.family)
+        };
+        finding.observations.iter().filter(same_way).any(|seen| seen.error.is_none())
+    };
+    let fault = |failure: &Failure| match failure.blame.node {
+        Some(node) => format!("{} failed on {node}", failure.blame.layer),
+        None => format!("{} failed across the cluster", failure.blame.layer),
+    };
+    match here.first().or_else(|| elsewhere.iter().find(|failure| !proved_otherwise(failure.seen))) {
+        Some(failure) => (Status::Blocked, Some(fault(failure)), Some(failure.blame.layer)),
+        None => {
+            let note =
+                elsewhere.first().map(|failure| format!("some paths are not counted, because {}", fault(failure)));
+            (Status::Pass, note, None)
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Worker containers, made and joined as a machine controller would.
+
+use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{ConfigMap, Node as NodeObject, Secret};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+};
+use nodeproof_host::{retry, sha256, within};
+use nodeproof_model::{ErrorKind, Observation, Path, Plan, PlannedWorker, QUARANTINE_TAINT};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde_json::{Value, json};
+
+use crate::{
+    BRIEF, Cluster, Node,
+    cluster::{control_plane::KUBEADM_CONFIG, power},
+    found, random_text,
+};
+
+const JOIN: Duration = Duration::from_secs(150);
+/// A token is deleted when its join ends. This bounds its life if we die first.
+const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(5);
+/// Says which worker a token is for.
+const TOKEN_LABEL: &str = "nodeproof/worker";
+const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+
+/// Creates and starts a worker's container, and waits for its containerd.
+///
+/// It carries our labels and not kind's, so kind never takes it for one of its own nodes.
+pub async fn boot(cluster: &Cluster, name: &str, image: &str) -> Result<Node> {
+    let node = cluster.engine.node(name);
+    let body = ContainerCreateBody {
+        image: Some(image.to_owned()),
+        // systemd reports its progress only to a terminal.
+        tty: Some(true),
+        volumes: Some(vec!["/var".to_owned()]),
+        host_config: Some(host_config(cluster)),
+        ..Default::default()
+    };
+    cluster.create_container(name, body).await?;
+    power::start(&node).await?;
+    Ok(node)
+}
+
+/// Gives a worker the containerd configuration that kind's patches have made for the control plane.
+pub async fn adopt_containerd_config(cluster: &Cluster, node: &Node) -> Result<()> {
+    node.write(CONTAINERD_CONFIG, "644", cluster.control_plane().run(&["cat", CONTAINERD_CONFIG]).await?).await?;
+    node.shell("systemctl restart containerd && ctr version", &[]).await
+}
+
+/// Waits until a worker has registered, and gives it its pool's labels.
+///
+/// The kubelet may not give itself such labels as `node-role.kubernetes.io/worker`, so they go by the API.
+pub async fn label(plan: &Plan, client: &Client, worker: &PlannedWorker) -> Result<()> {
+    let labels = plan.pool(&worker.pool).map(|pool| pool.labels.clone()).unwrap_or_default();
+    let (api, patch) = (Api::<NodeObject>::all(client.clone()), json!({ "metadata": { "labels": labels } }));
+    retry(BRIEF, "waiting for the node to register", || async {
+        Ok(api.patch(&worker.name, &PatchParams::default(), &Patch::Merge(&patch)).await.map(drop)?)
+    })
+    .await
+}
+
+/// Removes a worker's container and, where the API server can be reached, its Node.
+pub async fn remove(cluster: &Cluster, client: Option<&Client>, name: &str) -> Result<()> {
+    cluster.remove_container(name).await?;
+    let Some(api) = client.map(|client| Api::<NodeObject>::all(client.clone())) else { return Ok(()) };
+    within(BRIEF, "deleting the node", async { found(api.delete(name, &DeleteParams::default()).await).map(drop) })
+        .await
+}
+
+/// What a kind node image needs from its container.
+fn host_config(cluster: &Cluster) -> HostConfig {
+    let info = &cluster.engine.info;
+    let has_option = |name: &str| info.security_options.iter().flatten().any(|option| option.contains(name));
+    let backing =
+        info.driver_status.iter().flatten().filter(|pair| pair.first().is_some_and(|key| key == "Backing Filesystem"));
+    let mut storage = info.driver.iter().chain(backing.flat_map(|pair| pair.last()));
+    let mut binds = vec!["/lib/modules:/lib/modules:ro".to_owned()];
+    if storage.any(|name| ["btrfs", "zfs", "xfs", "devicemapper"].contains(&name.as_str())) {
+        binds.push("/dev/mapper:/dev/mapper".to_owned());
+    }
+    HostConfig {
+        privileged: Some(true),
+        init: Some(false),
+        cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+        userns_mode: has_option("name=userns").then(|| "host".to_owned()),
+        network_mode: Some(cluster.workers_network()),
+        security_opt: Some(vec!["seccomp=unconfined".to_owned(), "apparmor=unconfined".to_owned()]),
+        tmpfs: Some(HashMap::from(["/tmp", "/run"].map(|path| (path.to_owned(), String::new())))),
+        binds: Some(binds),
+        ..Default::default()
+    }
+}
+
+/// A token for one worker, and the CA that it is to trust.
+pub struct JoinToken {
+    id: String,
+    secret: String,
+    ca_hash: String,
+}
+
+fn tokens(client: &Client) -> Api<Secret> {
+    Api::namespaced(client.clone(), "kube-system")
+}
+
+/// Deletes a bootstrap token, if it is still there.
+async fn revoke(client: &Client, id: &str) -> Result<()> {
+    let (api, name) = (tokens(client), format!("bootstrap-token-{id}"));
+    retry(BRIEF, "deleting a join token", || async {
+        found(api.delete(&name, &DeleteParams::default()).await).map(drop)
+    })
+    .await
+}
+
+/// Deletes the token that kind gives every cluster: it is the same everywhere, and lives for a day.
+pub async fn revoke_kind_token(client: &Client) -> Result<()> {
+    revoke(client, "abcdef").await
+}
+
+/// The cluster's own clock decides when a token has expired, and a remote engine's may differ from ours.
+async fn cluster_time(cluster: &Cluster) -> Result<Timestamp> {
+    Ok(Timestamp::from_second(cluster.control_plane().run(&["date", "+%s"]).await?.trim().parse()?)?)
+}
+
+/// Leaves a worker's token one second to live, and waits until the cluster has thrown it away.
+pub(crate) async fn expire_token(cluster: &Cluster, client: &Client, worker: &str) -> Result<()> {
+    let (api, its) = (tokens(client), ListParams::default().labels(&format!("{TOKEN_LABEL}={worker}")));
+    let soon = json!({ "stringData": { "expiration": cluster_time(cluster).await?.checked_add(SignedDuration::from_secs(1))? } });
+    for token in api.list(&its).await? {
+        api.patch(&token.name_any(), &PatchParams::default(), &Patch::Merge(&soon)).await?;
+    }
+    retry(BRIEF, "waiting for the token to expire", || async {
+        ensure!(api.list(&its).await?.items.is_empty(), "it is still there");
+        Ok(())
+    })
+    .await
+}
+
+/// A join that kubeadm tried and could not finish. That says something of the worker, not of the harness.
+pub struct FailedJoin {
+    pub error: anyhow::Error,
+    /// Whether the token was still good at the end.
+    pub token: Observation,
+}
+
+impl JoinToken {
+    pub async fn issue(cluster: &Cluster, client: &Client, worker: &str) -> Result<JoinToken> {
+        let printed = cluster.control_plane().run(&["sh", "-ec", "date +%s; cat /etc/kubernetes/pki/ca.crt"]).await?;
+        let (now, certificate) = printed.split_once('\n').context("the control plane has no CA")?;
+        let (now, ca_hash) = (Timestamp::from_second(now.parse()?)?, ca_hash(certificate)?);
+        let (id, secret) = (random_text(6)?, random_text(16)?);
+        let token = serde_json::from_value(json!({
+            "metadata": { "name": format!("bootstrap-token-{id}"), "labels": { TOKEN_LABEL: worker } },
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "token-id": id,
+                "token-secret": secret,
+                "expiration": now.checked_add(TOKEN_LIFE)?,
+                "usage-bootstrap-authentication": "true",
+                "usage-bootstrap-signing": "true",
+                "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+            },
+        }))?;
+        let create = async { Ok(tokens(client).create(&PostParams::default(), &token).await?) };
+        within(BRIEF, "creating a join token", create).await?;
+
+        // kubeadm needs cluster-info signed with the token, and would sleep five seconds between looks.
+        let public = Api::<ConfigMap>::namespaced(client.clone(), "kube-public");
+        let signed = || async {
+            let data = public.get("cluster-info").await?.data.unwrap_or_default();
+            ensure!(data.contains_key(&format!("jws-kubeconfig-{id}")), "the controller manager has not signed it");
+            Ok(())
+        };
+        retry(BRIEF, "waiting for cluster-info to be signed", signed).await?;
+        Ok(JoinToken { id, secret, ca_hash })
+    }
+
+    /// Runs `kubeadm join`, then deletes the token.
+    pub async fn join(self, cluster: &Cluster, client: &Client, worker: &PlannedWorker) -> Result<Option<FailedJoin>> {
+        let node = cluster.engine.node(&worker.name);
+        node.write(KUBEADM_CONFIG, "600", self.config(&cluster.plan, worker, node.address().await?).to_string())
+            .await?;
+        let join = Node::as_on_login(&["kubeadm", "join", "--config", KUBEADM_CONFIG]);
+        let failed = match node.feed(&join, std::io::empty(), JOIN).await {
+            Ok(_) => None,
+            Err(error) => Some(FailedJoin {
+                error,
+                token: within(BRIEF, "reading the token", self.state(cluster, client)).await?,
+            }),
+        };
+        revoke(client, &self.id).await?;
+        Ok(failed)
+    }
+
+    async fn state(&self, cluster: &Cluster, client: &Client) -> Result<Observation> {
+        let name = format!("bootstrap-token-{}", self.id);
+        let expiry =
+            |secret: Secret| String::from_utf8(secret.data?.remove("expiration")?.0).ok()?.parse::<Timestamp>().ok();
+        let end = match tokens(client).get_opt(&name).await?.map(expiry) {
+            None => Err(ErrorKind::NotFound.error("its Secret is gone")),
+            Some(Some(expiry)) if expiry <= cluster_time(cluster).await? => {
+                Err(ErrorKind::NotReady.error(format!("it expired at {expiry}")))
+            }
+            Some(_) => Ok("still valid".to_owned()),
+        };
+        Ok(Observation::new(Path::JoinToken, name, end))
+    }
+
+    fn config(&self, plan: &Plan, worker: &PlannedWorker, address: Ipv4Addr) -> Value {
+        let argument = |name, value: String| json!({ "name": name, "value": value });
+        let of_pool = plan.pool(&worker.pool).into_iter().flat_map(|pool| &pool.taints).map(|taint| json!(taint));
+        let taints: Vec<Value> =
+            [json!({ "key": QUARANTINE_TAINT, "effect": "NoSchedule" })].into_iter().chain(of_pool).collect();
+        json!({
+            "apiVersion": "kubeadm.k8s.io/v1beta4",
+            "kind": "JoinConfiguration",
+            "discovery": { "bootstrapToken": {
+                "apiServerEndpoint": format!("{}:6443", plan.control_plane()),
+                "token": format!("{}.{}", self.id, self.secret),
+                "caCertHashes": [self.ca_hash],
+            } },
+            "nodeRegistration": {
+                "name": worker.name,
+                "criSocket": "unix:///run/containerd/containerd.sock",
+                // The kubelet registers with these, so there is no moment in which the node lacks them.
+                "taints": taints,
+                "kubeletExtraArgs": [
+                    argument("node-ip", address.to_string()),
+                    argument("node-labels", format!("nodeproof/pool={}", worker.pool)),
+                ],
+            },
+            // Those checks are of a machine, and judge the engine's kernel by what a container can see.
+            "skipPhases": ["preflight"],
+            // Shorter than our own deadline, so that kubeadm gets to say what went wrong.
+            "timeouts": { "discovery": "15s", "kubeletHealthCheck": "45s", "tlsBootstrap": "45s" },
+        })
+    }
+}
+
+/// The pin that kubeadm wants: the SHA-256 of the CA's public key info.
+fn ca_hash(pem: &str) -> Result<String> {
+    let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).context("reading the cluster's CA")?;
+    let parsed = rustls::server::ParsedCertificate::try_from(&certificate).context("reading the cluster's CA")?;
+    Ok(format!("sha256:{}", sha256(parsed.subject_public_key_info())))
+}

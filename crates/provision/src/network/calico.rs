@@ -1,0 +1,129 @@
+//! Calico, from its published VXLAN manifest.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use nodeproof_host::{Home, download, within};
+use serde_json::{Value, json};
+
+use crate::{Manifest, network::manifest::kind};
+
+const URL: &str = "https://raw.githubusercontent.com/projectcalico/calico/v3.32.1/manifests/calico-vxlan.yaml";
+const CHECKSUM: &str = "c2ab4f9a4ecde01d66e6f040d6745cd7f174d5ded573164c809ffb9f40a9d566";
+/// The name of Calico's DaemonSet, and of its main container.
+pub const AGENT: &str = "calico-node";
+pub(crate) const ADDRESS_DETECTION: (&str, &str) = ("IP_AUTODETECTION_METHOD", "kubernetes-internal-ip");
+
+/// One of Calico's cluster-wide resources, given by its kind and its plural.
+pub(crate) fn resources(client: &Client, (kind, plural): (&str, &str)) -> Api<DynamicObject> {
+    let kind = GroupVersionKind::gvk("crd.projectcalico.org", "v1", kind);
+    Api::all_with(client.clone(), &ApiResource::from_gvk_with_plural(&kind, plural))
+}
+
+/// Takes a stopped node's address off its Node. calico-node will not start on one that another Node holds.
+pub async fn forget_address(client: &Client, node: &str) -> Result<()> {
+    let api = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
+    let patch = Patch::Merge(json!({ "metadata": { "annotations": { "projectcalico.org/IPv4Address": null } } }));
+    within(crate::BRIEF, "changing the node", async {
+        crate::found(api.patch(node, &PatchParams::default(), &patch).await)
+    })
+    .await
+    .map(drop)
+}
+
+pub async fn published(home: &Home) -> Result<Manifest> {
+    read(&download::pinned(home, URL, CHECKSUM).await?)
+}
+
+pub fn read(path: &Path) -> Result<Manifest> {
+    parse(std::fs::read(path)?)
+}
+
+fn parse(bytes: impl AsRef<[u8]>) -> Result<Manifest> {
+    let mut manifest = Manifest::parse(bytes)?;
+    let is_agent = |object: &&mut DynamicObject| kind(object) == "DaemonSet" && object.name_any() == AGENT;
+    let daemon_set = manifest.objects.iter_mut().find(is_agent);
+    let containers = daemon_set.and_then(|set| set.data.pointer_mut("/spec/template/spec/containers")?.as_array_mut());
+    let agent = containers.and_then(|containers| containers.iter_mut().find(|container| container["name"] == AGENT));
+    configure(agent.context("it has no calico-node DaemonSet; use Calico's calico-vxlan.yaml, not its operator")?);
+    ensure!(
+        manifest.objects.iter().all(|object| object.name_any() != "kubernetes-services-endpoint"),
+        "it sets kubernetes-services-endpoint, which would hide an API Service that nodes cannot reach; remove that"
+    );
+    Ok(manifest)
+}
+
+fn configure(agent: &mut Value) {
+    let settings = [
+        // The manifest's CrossSubnet would encapsulate nothing between nodes on one bridge.
+        ("CALICO_IPV4POOL_VXLAN", "Always"),
+        ("CALICO_IPV4POOL_IPIP", "Never"),
+        ("CALICO_IPV4POOL_CIDR", crate::network::manifest::POD_RANGE),
+        ADDRESS_DETECTION,
+        ("FELIX_USAGEREPORTINGENABLED", "false"),
+    ];
+    let mut variables = agent["env"].as_array().cloned().unwrap_or_default();
+    let is_set = |name: &str| variables.iter().any(|variable| variable["name"] == name);
+    let has_usual_health = !is_set("FELIX_HEALTHPORT") && !is_set("FELIX_HEALTHHOST") && is_set("FELIX_HEALTHENABLED");
+    variables.retain(|variable| settings.iter().all(|(name, _)| variable["name"] != *name));
+    variables.extend(settings.map(|(name, value)| json!({ "name": name, "value": value })));
+    agent["env"] = variables.into();
+    if has_usual_health && agent["startupProbe"].is_null() {
+        agent["startupProbe"] =
+            crate::cluster::tuning::startup_probe(json!({ "host": "127.0.0.1", "port": 9099, "path": "/readiness" }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SMALL: &str = "---
+# Only a comment.
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: { name: calico-node, namespace: kube-system }
+spec:
+  template:
+    spec:
+      initContainers: [{ name: a, image: example/cni:v9 }, { name: b, image: example/cni:v9 }]
+      containers:
+        - name: calico-node
+          image: example.test:5000/node:v9
+          env: [{ name: CALICO_IPV4POOL_VXLAN, value: CrossSubnet }, { name: OTHER, value: no }]
+";
+
+    #[test]
+    fn our_settings_replace_the_manifest_s_and_leave_the_rest() {
+        let manifest = parse(format!("\u{feff}{}", SMALL.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(manifest.images(), ["docker.io/example/cni:v9", "example.test:5000/node:v9"]);
+        assert_eq!(manifest.version().unwrap(), "v9");
+        let variables =
+            manifest.objects[0].data["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
+        let values =
+            |name: &str| Vec::from_iter(variables.iter().filter(|one| one["name"] == name).map(|one| &one["value"]));
+        assert_eq!(values("CALICO_IPV4POOL_VXLAN"), ["Always"]);
+        assert_eq!(values("CALICO_IPV4POOL_CIDR"), [crate::network::manifest::POD_RANGE]);
+        assert_eq!(values("IP_AUTODETECTION_METHOD"), ["kubernetes-internal-ip"]);
+        assert_eq!(values("OTHER"), ["no"]);
+    }
+
+    #[test]
+    fn other_files_are_refused() {
+        let overridden =
+            format!("{SMALL}---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{ name: kubernetes-services-endpoint }}");
+        for (text, wanted) in [
+            ("", "no calico-node DaemonSet"),
+            ("404 Not Found", "not a Kubernetes object"),
+            (&overridden, "would hide"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(wanted), "{error}");
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The commands that make or change a cluster, or make a run on one.
+
+pub mod e2e;
+pub mod foreign;
+pub mod kept;
+pub mod load;

@@ -1,0 +1,98 @@
+//! What every run needs from the program around it, and the ways in which a run is cut short.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::Result;
+use nodeproof_host::Home;
+use nodeproof_model::{Event, Run, Verdict, text::duration};
+use nodeproof_provision::{Engine, docker::agent::Agent};
+use nodeproof_store::Store;
+use nodeproof_verify::{Interrupted, interruptible};
+use tokio_util::sync::CancellationToken;
+
+/// A busy engine is slow, and only one that is silent for this long has gone.
+const SILENCE: Duration = Duration::from_secs(20);
+
+/// Is told of every event, with the run as it stands after it.
+pub type Listener = Arc<dyn Fn(&Event, &Run) + Send + Sync>;
+/// Renders the files that go beside `run.json`, by name.
+pub type Reports = fn(&Run) -> Result<Vec<(&'static str, String)>>;
+
+pub struct Context {
+    pub home: Home,
+    pub store: Store,
+    pub agent: Agent,
+    /// Cancelling it ends the run after cleanup: as `interrupted`, unless it has been given up.
+    pub cancel: CancellationToken,
+    /// Why the run cannot go on, which makes its end an error. It starts empty.
+    pub given_up: Arc<OnceLock<String>>,
+    pub listener: Listener,
+    pub reports: Reports,
+}
+
+fn give_up(cancel: &CancellationToken, given_up: &OnceLock<String>, why: String) {
+    if !cancel.is_cancelled() {
+        given_up.get_or_init(|| why);
+        cancel.cancel();
+    }
+}
+
+impl Context {
+    /// Gives the run up if it is still going after so long.
+    pub fn limit_to(&self, limit: Duration) {
+        let (cancel, given_up) = (self.cancel.clone(), self.given_up.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep(limit).await;
+            let limit = duration(limit.as_millis().try_into().unwrap_or(u64::MAX));
+            give_up(&cancel, &given_up, format!("the run did not finish within its --timeout of {limit}"));
+        });
+    }
+
+    /// Drops `work` if the run is cancelled. It must leave nothing that teardown would not find.
+    pub(crate) async fn interruptible<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        interruptible(&self.cancel, work).await
+    }
+
+    /// Does `work`, and gives the run up if the engine goes away. No worker is blamed for that.
+    pub(crate) async fn watching_engine(
+        &self,
+        engine: &Engine,
+        work: impl Future<Output = Result<Verdict>>,
+    ) -> Result<Verdict> {
+        let watch = async {
+            let silence = async {
+                loop {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    if let Err(error) = engine.check_alive(SILENCE).await {
+                        return error;
+                    }
+                }
+            };
+            let error = tokio::select! {
+                error = silence => error,
+                error = engine.await_restart() => error,
+            };
+            give_up(&self.cancel, &self.given_up, error.to_string());
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = Box::pin(work) => outcome,
+            never = watch => never,
+        };
+        // A step fails at once for want of the engine, sooner than the watch is sure.
+        if !matches!(outcome, Ok(Verdict::Pass))
+            && !self.cancel.is_cancelled()
+            && let Err(error) = engine.check_alive(SILENCE).await
+        {
+            give_up(&self.cancel, &self.given_up, error.to_string());
+        }
+        match outcome {
+            Ok(Verdict::Pass) => outcome,
+            _ if self.given_up.get().is_some() => Err(Interrupted.into()),
+            _ => outcome,
+        }
+    }
+}

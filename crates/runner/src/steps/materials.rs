@@ -1,0 +1,230 @@
+//! What a cluster is made of: kind, node images and a pod network, each with its fallback.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result, ensure};
+use futures::future::try_join_all;
+use nodeproof_host::{archive, blocking};
+use nodeproof_model::{Cni, CniChoice, Image, ImageChoice, Part, Version};
+use nodeproof_offline::node_image;
+use nodeproof_plan::preflight::Programs;
+use nodeproof_provision::{Manifest, cluster::kind::Kind, docker::images, network::calico};
+
+use crate::{Error, steps::session::Session};
+
+/// The files that the user named.
+pub struct Files {
+    pub calico_manifest: Option<PathBuf>,
+    pub cni_manifest: Option<PathBuf>,
+    pub image_archives: Vec<PathBuf>,
+}
+
+/// Those files, read and found sound.
+pub(crate) struct Supplied {
+    manifest: Option<Manifest>,
+    archives: Vec<PathBuf>,
+    images: Vec<archive::Listed>,
+    /// Whether the cluster may outlive the files.
+    may_be_kept: bool,
+}
+
+impl Supplied {
+    pub async fn read(request: &Files, may_be_kept: bool) -> Result<Supplied, Error> {
+        let refuse =
+            |flag, path: &Path, error: anyhow::Error| Error::Usage(format!("{flag} {}: {error:#}", path.display()));
+        let manifest = match (&request.cni_manifest, &request.calico_manifest) {
+            (Some(path), _) => Some(Manifest::read(path).map_err(|error| refuse("--cni-manifest", path, error))?),
+            (_, Some(path)) => Some(calico::read(path).map_err(|error| refuse("--calico-manifest", path, error))?),
+            _ => None,
+        };
+        let mut images = Vec::new();
+        for path in &request.image_archives {
+            let file = path.clone();
+            let listed = blocking(move || archive::list(&file)).await;
+            images.extend(listed.map_err(|error| refuse("--image-archive", path, error))?);
+        }
+        Ok(Supplied { manifest, archives: request.image_archives.clone(), images, may_be_kept })
+    }
+}
+
+pub(crate) struct Materials {
+    pub kind: Kind,
+    pub node_images: NodeImages,
+    /// `None` for the routed network.
+    pub network: Option<Manifest>,
+}
+
+/// By the version in the plan, which may lack a patch.
+pub(crate) struct NodeImages(BTreeMap<Version, NodeImage>);
+
+pub(crate) struct NodeImage {
+    /// What nodes are made of: the one that was found, or one that is built on it.
+    pub reference: String,
+    found: Image,
+    pub programs: Programs,
+}
+
+impl NodeImages {
+    pub fn of(&self, version: Version) -> Result<&NodeImage> {
+        self.0.get(&version).with_context(|| format!("there is no image of Kubernetes {version}"))
+    }
+}
+
+/// The images for every node go into the cluster's archives.
+pub(crate) async fn gather(session: &Session<'_>, supplied: Supplied) -> Result<Materials> {
+    let (recorder, plan) = (session.recorder, &session.cluster.plan);
+    let kind = async {
+        let kind = Kind::locate(&session.context.home).await?;
+        recorder.learn(|environment| environment.kind = Some(kind.describe()));
+        Ok(kind)
+    };
+    let versions = [plan.kubernetes].into_iter().chain(plan.workers.iter().map(|worker| worker.kubernetes));
+    let (kind, mut made_of, network) = tokio::try_join!(
+        recorder.step("get kind", None, kind),
+        recorder.step("get node images", None, node_images(session, &plan.node_image, versions)),
+        recorder.step("get the pod network", None, pod_network(session, plan.cni, supplied)),
+    )?;
+    let (image, wanted) = (made_of.of(plan.kubernetes)?, plan.kubernetes);
+    let (reference, held) = (&image.reference, image.programs.kubeadm);
+    ensure!(
+        wanted.admits(held),
+        "{reference} holds Kubernetes {held}, and the plan is for {wanted}; add --kubernetes {held}"
+    );
+    if let Some(manifest) = &network {
+        build_in(session, manifest, &mut made_of).await?;
+    }
+    Ok(Materials { kind, node_images: made_of, network })
+}
+
+/// Has the node images that we build hold the pod network's images too, so that no node spends time on loading them.
+async fn build_in(session: &Session<'_>, manifest: &Manifest, node_images: &mut NodeImages) -> Result<()> {
+    let (wanted, mut archives, mut lines) = (manifest.images(), Vec::new(), Vec::new());
+    for path in session.archives().files() {
+        let file = path.clone();
+        let listed = blocking(move || archive::list(&file)).await?;
+        // An archive with anything else in it may differ from run to run, and each would cost an image.
+        if listed.iter().all(|image| image.id.is_some() && wanted.contains(&image.reference)) {
+            lines.extend(listed.iter().map(archive::Listed::line));
+            archives.push(path);
+        }
+    }
+    let ours = node_images.0.values_mut().filter(|image| image.found.source == node_image::SOURCE);
+    for image in ours.filter(|_| !archives.is_empty()) {
+        let (home, lines) = (&session.context.home, lines.join("\n"));
+        let extend = node_image::extend(home, &session.cluster.engine, &image.found, &archives, &lines);
+        let extended = session.recorder.step("add the pod network to the node image", None, extend).await?;
+        image.reference.clone_from(&extended.reference);
+        session.recorder.learn(|environment| environment.images.push(extended));
+    }
+    Ok(())
+}
+
+pub(crate) async fn node_images(
+    session: &Session<'_>,
+    choice: &ImageChoice,
+    versions: impl IntoIterator<Item = Version>,
+) -> Result<NodeImages> {
+    let mut found = BTreeMap::new();
+    for version in versions {
+        if let std::collections::btree_map::Entry::Vacant(slot) = found.entry(version) {
+            let image = node_image(session, choice, version).await?;
+            let (kubelet, kubeadm) =
+                images::program_versions(&session.context.home, &session.cluster.engine, &image).await?;
+            let (reference, programs) = (image.reference.clone(), Programs { kubelet, kubeadm });
+            slot.insert(NodeImage { reference, found: image.clone(), programs });
+            if session.recorder.environment().images.iter().all(|known| known.reference != image.reference) {
+                session.recorder.learn(|environment| environment.images.push(image));
+            }
+        }
+    }
+    Ok(NodeImages(found))
+}
+
+async fn node_image(session: &Session<'_>, choice: &ImageChoice, version: Version) -> Result<Image> {
+    let stock = async { images::obtain(&session.cluster.engine, &images::stock(version)?).await };
+    let offline = async {
+        let built = node_image::obtain(&session.context.home, &session.cluster.engine, version).await;
+        built.with_context(|| format!("building a node image of Kubernetes {version} from packages"))
+    };
+    // The two kinds of image run different add-ons, so a cluster that has fallen back stays with that.
+    let has_fallen_back =
+        session.recorder.environment().fallbacks.iter().any(|fallback| fallback.part == Part::NodeImage);
+    match choice {
+        ImageChoice::Auto if has_fallen_back => offline.await,
+        ImageChoice::Stock => stock.await,
+        ImageChoice::Offline => offline.await,
+        ImageChoice::Auto => match stock.await {
+            Ok(image) => Ok(image),
+            Err(error) => {
+                let summary = "Using a node image built from packages. The stock kindest/node image was not tested.";
+                session.recorder.fall_back(Part::NodeImage, summary, format!("{error:#}"));
+                offline.await
+            }
+        },
+        ImageChoice::Reference(reference) => images::obtain(&session.cluster.engine, reference).await,
+    }
+}
+
+async fn pod_network(session: &Session<'_>, choice: CniChoice, supplied: Supplied) -> Result<Option<Manifest>> {
+    let manifest = match choice {
+        CniChoice::Routed => None,
+        CniChoice::Named(name) => anyhow::bail!("this nodeproof does not know the pod network {name}"),
+        CniChoice::Manifest => {
+            let manifest = supplied.manifest.clone().context("no --cni-manifest was given")?;
+            Some(with_images(session, manifest, &supplied).await?)
+        }
+        CniChoice::Calico => Some(calico(session, &supplied).await.context("Calico cannot be had")?),
+        CniChoice::Auto => {
+            let summary = "Using the routed network. Calico and NetworkPolicy were not tested.";
+            let calico = calico(session, &supplied).await;
+            calico.map_err(|error| session.recorder.fall_back(Part::Cni, summary, format!("{error:#}"))).ok()
+        }
+    };
+    let archives = session.archives();
+    for archive in &supplied.archives {
+        if supplied.may_be_kept { archives.copy(archive).await.map(drop)? } else { archives.link(archive)? }
+    }
+    session.recorder.learn(|environment| {
+        environment.cni_agent = manifest.as_ref().and_then(Manifest::agent).filter(|_| choice == CniChoice::Manifest);
+        environment.cni = Some(match (&manifest, choice) {
+            (None, _) => Cni::Routed,
+            (_, CniChoice::Manifest) => Cni::Other,
+            _ => Cni::Calico,
+        });
+        environment.cni_version = manifest.as_ref().and_then(Manifest::version);
+        environment.cni_manifest_sha256 = manifest.as_ref().map(|manifest| manifest.sha256.clone());
+        let image = |listed: archive::Listed| Image {
+            reference: listed.reference,
+            id: listed.id,
+            source: "archive".to_owned(),
+        };
+        environment.images.extend(supplied.images.into_iter().map(image));
+    });
+    Ok(manifest)
+}
+
+async fn calico(session: &Session<'_>, supplied: &Supplied) -> Result<Manifest> {
+    let manifest = match &supplied.manifest {
+        Some(manifest) => manifest.clone(),
+        None => calico::published(&session.context.home).await.context("no --calico-manifest was given")?,
+    };
+    with_images(session, manifest, supplied).await
+}
+
+/// Saves those of a manifest's images that the user's archives lack.
+async fn with_images(session: &Session<'_>, manifest: Manifest, supplied: &Supplied) -> Result<Manifest> {
+    let mut lacking = manifest.images();
+    lacking.retain(|wanted| supplied.images.iter().all(|listed| listed.reference != *wanted));
+    if lacking.is_empty() {
+        return Ok(manifest);
+    }
+    let obtained =
+        try_join_all(lacking.iter().map(|reference| images::obtain(&session.cluster.engine, reference))).await;
+    let obtained = obtained.context("no --image-archive has all of the manifest's images")?;
+    session.archives().save(&session.cluster.engine, &lacking.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+    session.recorder.learn(|environment| environment.images.extend(obtained));
+    Ok(manifest)
+}

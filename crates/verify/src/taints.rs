@@ -1,0 +1,43 @@
+//! Reads and changes a node's taints.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use nodeproof_host::retry;
+use nodeproof_model::QUARANTINE_TAINT;
+use serde_json::json;
+
+const BRIEF: Duration = Duration::from_secs(60);
+
+/// Whether a worker has registered and is out of quarantine.
+pub async fn is_released(client: &Client, name: &str) -> Result<bool> {
+    let api = Api::<Node>::all(client.clone());
+    let node = retry(BRIEF, &format!("reading {name}"), || async { Ok(api.get_opt(name).await?) }).await?;
+    let taints = node.map(|node| node.spec.and_then(|spec| spec.taints).unwrap_or_default());
+    Ok(taints.is_some_and(|taints| taints.iter().all(|taint| taint.key != QUARANTINE_TAINT)))
+}
+
+/// Adds a `NoSchedule` taint, or removes those with its key whatever their effect. Gives whether that was a change.
+pub async fn set(client: &Client, name: &str, key: &str, wanted: bool) -> Result<bool> {
+    let api = Api::<Node>::all(client.clone());
+    retry(BRIEF, &format!("changing the taints of {name}"), || async {
+        let node = api.get(name).await?;
+        let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+        if taints.iter().any(|taint| taint.key == key) == wanted {
+            return Ok(false);
+        }
+        taints.retain(|taint| taint.key != key);
+        taints.extend(wanted.then(|| Taint { key: key.into(), effect: "NoSchedule".into(), ..Taint::default() }));
+        // The list is replaced whole, so the version guards the taints that controllers are changing.
+        let patch =
+            json!({ "metadata": { "resourceVersion": node.metadata.resource_version }, "spec": { "taints": taints } });
+        api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        Ok(true)
+    })
+    .await
+}

@@ -1,0 +1,143 @@
+//! One round: await the prerequisites, probe, inspect, judge, release and clean up.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use futures::{StreamExt, TryStreamExt, stream};
+use nodeproof_analysis::{Round, judge};
+use nodeproof_model::{Finding, Judgement, NodeFacts, Probe, QUARANTINE_TAINT, Status, Step, Verdict, WorkerVerdict};
+use nodeproof_probe::{CancellationToken, Options, Prober, Report};
+
+use crate::{Interrupted, explained, interruptible, taints};
+
+pub type Listener = Arc<dyn Fn(Progress) + Send + Sync>;
+
+pub enum Progress<'a> {
+    /// Steps follow one another. One that is interrupted never ends.
+    Began(&'static str),
+    /// With its error, if it failed.
+    Ended(Option<String>),
+    Found(&'a Finding),
+    Judged(Vec<NodeFacts>, &'a Judgement),
+    /// The node is free of the taint: since just now, or since `earlier`.
+    Released {
+        node: &'a str,
+        earlier: bool,
+    },
+}
+
+/// What to take off the workers that pass. A choice of probes proves too little for that.
+pub enum Release {
+    Nothing,
+    /// The taints with this key.
+    Taint(String),
+    /// Our own taint. Any other worker that an earlier run has freed of it is reported as released too.
+    Quarantine,
+}
+
+pub struct Verifier {
+    /// Its `nodes` are those to probe.
+    pub options: Options,
+    /// Those that get a verdict: the nodes to probe, and any that are known to be absent.
+    pub workers: Vec<String>,
+    /// What was found without probing, to be reported and judged with the rest.
+    pub known: Vec<Finding>,
+    /// The same, but reported already.
+    pub reported: Vec<Finding>,
+    /// The flags that name the cluster in a cause's `rerun`, each after a space.
+    pub flags: String,
+    pub release: Release,
+    pub listener: Listener,
+    pub cancel: CancellationToken,
+}
+
+/// Nothing has been created yet.
+pub struct Prepared<'a> {
+    verifier: &'a Verifier,
+    client: &'a kube::Client,
+    pub round: nodeproof_probe::Prepared,
+}
+
+pub struct Verified {
+    /// An error unless every probe could be carried out, or a cause was found.
+    pub verdict: Result<Verdict>,
+    /// Whether the probes' namespace is gone. If not, that was a step's error, and takes nothing from the verdict.
+    pub is_cleaned_up: bool,
+}
+
+impl Verifier {
+    /// Awaits the prerequisites: all of them, or `briefly` just those that pods need to start.
+    pub async fn prepare<'a>(&'a self, client: &'a kube::Client, briefly: bool) -> Result<Prepared<'a>> {
+        let listener = self.listener.clone();
+        let prober =
+            Prober::new(client.clone(), self.options.clone()).on_finding(move |it| listener(Progress::Found(it)));
+        let prepare = async {
+            self.known.iter().for_each(|finding| (self.listener)(Progress::Found(finding)));
+            Ok(if briefly { prober.prepare_briefly().await } else { prober.prepare().await })
+        };
+        let round = self.step("await prerequisites", interruptible(&self.cancel, prepare)).await?;
+        Ok(Prepared { verifier: self, client, round })
+    }
+
+    /// Judges a report with all that was known before it, and releases the workers that pass, given a client.
+    pub async fn conclude(&self, client: Option<&kube::Client>, report: Report) -> Result<Verdict> {
+        let probes: Vec<Probe> = Probe::ALL.iter().copied().filter(|probe| self.options.wants(*probe)).collect();
+        let findings = [self.reported.clone(), report.findings, self.known.clone()].concat();
+        let (flags, workers, nodes) = (&self.flags, &self.workers, report.nodes);
+        let judgement = judge(Round { flags, workers, probes: &probes, nodes: &nodes, findings: &findings });
+        (self.listener)(Progress::Judged(nodes, &judgement));
+        if let Some(client) = client.filter(|_| !matches!(self.release, Release::Nothing)) {
+            let each = stream::iter(&judgement.workers).map(Ok);
+            let release = each.try_for_each_concurrent(self.options.concurrency, |worker| self.free(client, worker));
+            self.step(Step::RELEASE, interruptible(&self.cancel, release)).await?;
+        }
+        let mut unknown = judgement.rulings.into_iter().filter(|ruling| ruling.status == Status::Error);
+        match unknown.next().filter(|_| judgement.verdict == Verdict::Error) {
+            Some(it) => {
+                Err(anyhow!("{} could not be probed on {}: {}", it.probe, it.node, it.reason.unwrap_or_default()))
+            }
+            None => Ok(judgement.verdict),
+        }
+    }
+
+    async fn free(&self, client: &kube::Client, WorkerVerdict { name, verdict }: &WorkerVerdict) -> Result<()> {
+        let earlier = match (&self.release, *verdict == Verdict::Pass && self.options.only.is_empty()) {
+            (Release::Taint(key), true) => !taints::set(client, name, key, false).await?,
+            (Release::Quarantine, true) => !taints::set(client, name, QUARANTINE_TAINT, false).await?,
+            (Release::Quarantine, false) if taints::is_released(client, name).await? => true,
+            _ => return Ok(()),
+        };
+        (self.listener)(Progress::Released { node: name, earlier });
+        Ok(())
+    }
+
+    async fn step<T>(&self, name: &'static str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        (self.listener)(Progress::Began(name));
+        let outcome = Box::pin(work).await;
+        if !outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+            (self.listener)(Progress::Ended(outcome.as_ref().err().map(explained)));
+        }
+        outcome.context(name)
+    }
+}
+
+impl Prepared<'_> {
+    /// Does the rest. The report passes through `inspect` while the probe pods still exist.
+    ///
+    /// To stop early, cancel the token and go on awaiting: cleanup then runs, with its own deadline.
+    pub async fn finish<F: Future<Output = Report>>(self, inspect: impl FnOnce(Report) -> F) -> Verified {
+        let Prepared { verifier, client, round } = self;
+        (verifier.listener)(Progress::Began("probe"));
+        let (report, cleanup) = Box::pin(round.probe_and_leave(&verifier.cancel, inspect)).await;
+        // The verdict does not wait for the probes' pods to go.
+        let verdict = if report.cancelled {
+            Err(Interrupted.into())
+        } else {
+            (verifier.listener)(Progress::Ended(None));
+            verifier.conclude(Some(client), report).await
+        };
+        let removed =
+            verifier.step("remove the probes' namespace", async { cleanup.await.map_err(anyhow::Error::msg) });
+        Verified { verdict, is_cleaned_up: removed.await.is_ok() }
+    }
+}
