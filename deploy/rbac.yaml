@@ -16,21 +16,26 @@ metadata: { name: nodeproof }
 rules:
   # For --pull-secret, add create on secrets here, and get on that one Secret by a Role in its namespace.
   # For --release-taint, add get and patch on nodes.
+  # generated: permissions
   - { apiGroups: [""], resources: [nodes], verbs: [list, watch] }
-  - { apiGroups: [""], resources: [namespaces], verbs: [create, delete, list] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [create, delete] }
   - { apiGroups: [""], resources: [serviceaccounts], verbs: [create] }
   - { apiGroups: [""], resources: [pods], verbs: [create, list, watch, delete, deletecollection] }
-  - { apiGroups: [""], resources: [pods/exec], verbs: [get, create] }
-  - { apiGroups: [""], resources: [pods/log], verbs: [get] }
   - { apiGroups: [""], resources: [events], verbs: [list] }
   - { apiGroups: [""], resources: [services], verbs: [create, list] }
+  - { apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [list, watch] }
+  - { apiGroups: ["apps"], resources: [daemonsets], verbs: [list] }
+  - { apiGroups: ["storage.k8s.io"], resources: [storageclasses], verbs: [list] }
   - { apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get] }
-  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
-  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create] }
-  - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, list, watch, delete] }
   - { apiGroups: [""], resources: [persistentvolumes], verbs: [list] }
-  - { apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list] }
-  - { apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list] }
+  - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, list, watch, delete] }
+  - { apiGroups: [""], resources: [pods/exec], verbs: [get, create] }
+  - { apiGroups: [""], resources: [pods/log], verbs: [get] }
+  - { apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [create] }
+  # end of generated
+  # It can do without these. They clear away expired namespaces, and add to a diagnosis.
+  - { apiGroups: [""], resources: [namespaces], verbs: [list] }
+  - { apiGroups: [apps], resources: [deployments], verbs: [list] }
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -15,6 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 use nodeproof_host::{Home, within};
 use nodeproof_model::{Run, Verdict};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader},
@@ -23,6 +24,17 @@ use tokio::{
 
 /// Long enough for a first run, which builds an engine and a node image.
 const LIMIT: Duration = Duration::from_secs(20 * 60);
+
+/// A probe, a path, an error kind, a CNI, a command, a cause and a part, each with what a later release calls it.
+const LATER_NAMES: [(&str, &str); 7] = [
+    ("api", "webhook"),
+    ("api-by-ip", "api-to-pod"),
+    ("connect-timeout", "lossy"),
+    ("calico", "cilium"),
+    ("e2e", "gate"),
+    ("api-blocked-for-pods", "packet-dropped"),
+    ("node-image", "registry"),
+];
 
 /// A working directory of its own, and so a store of its own. The cache is the user's.
 pub struct Sandbox(TempDir);
@@ -36,6 +48,13 @@ pub struct Finished {
 
 pub fn in_package(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Something that `cargo test` has built, by its path in the profile's directory.
+pub fn built(path: &str) -> Result<PathBuf> {
+    let built = env::current_exe()?.ancestors().nth(2).context("no target directory")?.join(path);
+    ensure!(built.exists(), "{} is not built; run `cargo xtask test`", built.display());
+    Ok(built)
 }
 
 impl Sandbox {
@@ -78,6 +97,28 @@ impl Sandbox {
         Ok(fs::write(self.store().join(&run.id).join("run.json"), serde_json::to_vec(run)?)?)
     }
 
+    /// Stores a failed run as a later release might have written it, under the id `later`. Gives its `run.json`.
+    pub fn put_later(&self) -> Result<Value> {
+        let (recorded, directory) = (fixture(Verdict::Fail)?.id, self.store().join("later"));
+        copy_tree(&in_package("fixtures").join(&recorded), &directory)?;
+        let rewrite = |file: &str| {
+            let text = fs::read_to_string(directory.join(file))?.replace(&recorded, "later");
+            anyhow::Ok(
+                LATER_NAMES
+                    .iter()
+                    .fold(text, |text, (ours, theirs)| text.replace(&format!("\"{ours}\""), &format!("\"{theirs}\""))),
+            )
+        };
+        let mut run: Value = serde_json::from_str(&rewrite("run.json")?)?;
+        (run["group"], run["causes"][0]["culprit"]) = (json!("g1"), json!({ "text": "tcp dport 6443 drop" }));
+        run["plan"]["steps"] = json!([{ "run": { "command": ["make"] } }]);
+        run["plan"]["deadlinesMs"] = json!({ "soak": 1000 });
+        fs::write(directory.join("run.json"), run.to_string())?;
+        let event = json!({ "at": run["finishedAt"], "event": "soaked", "rounds": 3 });
+        fs::write(directory.join("events.jsonl"), format!("{}{event}\n", rewrite("events.jsonl")?))?;
+        Ok(run)
+    }
+
     /// Stores recorded runs again as a branch's history: one an hour, with the id `BRANCH-N` and the commit `cN`.
     pub fn replay(&self, branch: &str, runs: &[&Run]) -> Result<()> {
         for (run, number) in runs.iter().zip(0..) {
@@ -94,9 +135,7 @@ impl Sandbox {
 
     /// The words of `line` are separated by spaces.
     pub fn command(&self, line: &str) -> Result<Command> {
-        let program = env::current_exe()?.ancestors().nth(2).context("no target directory")?.join("nodeproof");
-        ensure!(program.exists(), "{} is not built; run `cargo xtask test`", program.display());
-        let mut command = Command::new(program);
+        let mut command = Command::new(built("nodeproof")?);
         command.args(line.split_whitespace()).current_dir(&self.0);
         // The user's own store, server and CI job are none of a test's business.
         let own = ["STORE", "SERVER", "TOKEN", "READ_TOKEN", "JOB_URL"].map(|name| format!("NODEPROOF_{name}"));
@@ -165,6 +204,15 @@ pub async fn await_line(stream: Option<impl AsyncRead + Unpin>, wanted: &str) ->
 pub fn signal(child: &Child, signal: Signal) -> Result<()> {
     let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("it has ended already")?;
     Ok(kill_process(id, signal)?)
+}
+
+/// Whether a document has all that another has. It may have more keys.
+pub fn holds(shown: &Value, stored: &Value) -> bool {
+    match (shown, stored) {
+        (_, Value::Object(all)) => all.iter().all(|(key, value)| holds(&shown[key], value)),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| holds(a, b)),
+        _ => shown == stored,
+    }
 }
 
 pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use anyhow::Result;
 use nodeproof_analysis::history::Listing;
-use nodeproof_e2e::{Finished, Sandbox, finish, fixture, fixture_of, in_package};
+use nodeproof_e2e::{Finished, Sandbox, finish, fixture, fixture_of, holds, in_package};
 use nodeproof_model::{Command, Probe, Run, Verdict};
 use serde_json::Value;
 
@@ -151,13 +151,6 @@ async fn show_gives_the_stored_record_and_explains_a_failure() -> Result<()> {
 
 #[tokio::test]
 async fn every_recorded_run_opens_whole() -> Result<()> {
-    fn holds(shown: &Value, stored: &Value) -> bool {
-        match (shown, stored) {
-            (_, Value::Object(all)) => all.iter().all(|(key, value)| holds(&shown[key], value)),
-            (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| holds(a, b)),
-            _ => shown == stored,
-        }
-    }
     let (sandbox, mut foreign) = (Sandbox::with_fixtures()?, 0);
     for entry in fs::read_dir(nodeproof_e2e::in_package("fixtures"))? {
         let stored: Value = serde_json::from_slice(&fs::read(entry?.path().join("run.json"))?)?;
@@ -285,9 +278,9 @@ async fn on_github_an_early_failure_has_its_origin_a_summary_and_an_annotation()
 }
 
 #[tokio::test]
-async fn the_workflow_passes_actionlint() -> Result<()> {
+async fn the_workflows_pass_actionlint() -> Result<()> {
     let mut lint = tokio::process::Command::new("actionlint");
-    lint.arg(in_package("../.github/workflows/e2e.yml"));
+    lint.args(["e2e", "nightly"].map(|name| in_package(&format!("../.github/workflows/{name}.yml"))));
     assert_eq!(nodeproof_host::process::output(&mut lint, std::time::Duration::from_secs(60)).await?, "");
     Ok(())
 }

@@ -8,10 +8,10 @@ use wasm_bindgen::prelude::*;
 use web_sys::{DataTransfer, DragEvent, FormData, HtmlFormElement, HtmlInputElement, js_sys::Promise};
 
 use crate::{
+    access::{Access, access},
     api::{self, Failure},
     nav::{self, href, run_href},
     parts::{all, boxed, card, heading, link, maybe, para, sentence, tag},
-    session::{self, Access},
 };
 
 #[wasm_bindgen]
@@ -69,7 +69,7 @@ impl Drops {
 }
 
 pub fn page(drops: Drops) -> AnyView {
-    let access = session::access();
+    let access = access();
     Effect::new(move || {
         if drops.waiting.read().is_some() && access.value().is_some_and(|access: Access| access.write) {
             drops.waiting.write().take().into_iter().for_each(|form| drops.send(form));

@@ -1,5 +1,6 @@
 //! The web report. It reads the server's JSON API, or an exported run, and keeps all of its state in the URL.
 
+mod access;
 mod api;
 mod compare;
 mod exported;

@@ -1,13 +1,9 @@
 //! The visitor's token, and the state of the connection.
 
 use leptos::{ev::SubmitEvent, prelude::*};
-use serde::Deserialize;
 use web_sys::Storage;
 
-use crate::{
-    nav,
-    remote::{ONCE, Remote},
-};
+use crate::nav;
 
 thread_local! {
     static TOKEN: ArcRwSignal<Option<String>> = ArcRwSignal::new(None);
@@ -77,26 +73,4 @@ pub fn sign_in(title: &'static str, why: &'static str) -> AnyView {
         </form>
     }
     .into_any()
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-pub struct Access {
-    pub write: bool,
-    writable: bool,
-}
-
-pub fn access() -> Remote {
-    Remote::new(ONCE, || "/api/access".to_owned())
-}
-
-impl Access {
-    /// What to show in place of a means of writing, if this visitor may not write.
-    pub fn obstacle(self, why: &'static str) -> Option<AnyView> {
-        let off = || {
-            let how =
-                view! { "Writing is off. To turn it on, start the server with "<code>"NODEPROOF_TOKEN"</code>" set." };
-            crate::parts::notice("This server only reads", how.into_any())
-        };
-        (!self.write).then(|| if self.writable { sign_in("A token is needed", why) } else { off() })
-    }
 }

@@ -5,10 +5,13 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{Cargo, wasm};
+use crate::{
+    programs::{cargo, target_directory},
+    wasm,
+};
 
 const COMPLETIONS: [(&str, &str); 3] = [("bash", "nodeproof.bash"), ("zsh", "_nodeproof"), ("fish", "nodeproof.fish")];
 
@@ -21,17 +24,16 @@ pub fn prepare_agent(shell: &Shell) {
 }
 
 /// Gives the binary's path.
-pub fn make<'a>(shell: &Shell, cargo: &Cargo<'a>) -> Result<PathBuf> {
+pub fn make(shell: &Shell) -> Result<PathBuf> {
     wasm::Compiler::obtain(shell)?.select(shell);
     prepare_agent(shell);
     let host = cmd!(shell, "rustc --print host-tuple").quiet().read()?;
     // Static on Linux, so that it runs on any distribution and in an empty image.
     let flags = if consts::OS == "linux" { "-Ctarget-feature=+crt-static" } else { "" };
-    let build = cargo(&["build", "--locked", "--release", "--package", "nodeproof", "--target", &host]);
+    let build = cargo(shell, &["build", "--locked", "--release", "--package", "nodeproof", "--target", &host]);
     build.env("CARGO_ENCODED_RUSTFLAGS", flags).run()?;
 
-    let own = env::current_exe()?;
-    let target = own.ancestors().nth(2).context("xtask is not in a target directory")?;
+    let target = target_directory()?;
     let (directory, program) = (target.join("dist"), target.join("dist/nodeproof"));
     shell.remove_path(&directory)?;
     shell.create_dir(&directory)?;

@@ -2,18 +2,22 @@
 
 mod conda;
 mod dist;
+mod programs;
 mod tools;
 mod wasm;
 
 use std::{env, ffi::OsString, os::unix::process::CommandExt, path::Path, process::ExitCode};
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use xshell::Shell;
+
+use crate::programs::cargo;
 
 const HELP: &str = "\
-cargo xtask test [FILTER]   unit, real-cluster and browser tests
+cargo xtask test [FILTER]   unit, real-cluster and browser tests; with --all, their permutations too
 cargo xtask lint            rustfmt, clippy and cargo check
 cargo xtask ci              both
+cargo xtask generate        writes what follows from the declarations of probes, causes and faults
 cargo xtask dist            one self-contained binary, completions and a man page, in target/dist
 cargo xtask bench BASELINE  e2e and check beside plain kind and the script BASELINE
 cargo xtask bench           the web report's speed, memory and size
@@ -29,7 +33,7 @@ fn main() -> ExitCode {
             // For nodeproof's own commands, 1 would mean that a worker failed.
             let is_ours = arguments
                 .first()
-                .is_some_and(|word| ["test", "lint", "ci", "bench", "dist"].iter().any(|own| word == own));
+                .is_some_and(|word| ["test", "lint", "ci", "generate", "bench", "dist"].iter().any(|own| word == own));
             ExitCode::from(if is_ours { 1 } else { 3 })
         }
     }
@@ -37,30 +41,23 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[OsString]) -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is not in a workspace")?;
-    // `cargo run` describes xtask in these, and build scripts that watch them would run again.
-    let inherited = env::vars_os().map(|(name, _)| name);
-    let own: Vec<_> = inherited
-        .filter(|name| {
-            name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        })
-        .collect();
     let shell = Shell::new()?;
     shell.change_dir(root);
-    let cargo = |words: &[&str]| cmd!(shell, "cargo {words...}").quiet();
-    let cargo = |words: &[&str]| own.iter().fold(cargo(words), |command, name| command.env_remove(name));
+    let cargo = |words: &[&str]| cargo(&shell, words);
 
     match arguments.first().and_then(|word| word.to_str()) {
-        Some("test") => test(&shell, &cargo, &arguments[1..]),
-        Some("lint") => lint(&shell, &cargo),
-        Some("ci") => {
-            lint(&shell, &cargo)?;
-            test(&shell, &cargo, &[])
-        }
-        Some("dist") => dist::make(&shell, &cargo).map(|program| println!("{}", program.display())),
+        Some("test") => test(&shell, &arguments[1..]),
+        Some("lint") => lint(&shell),
+        Some("ci") => lint(&shell).and_then(|()| test(&shell, &[])),
+        // Twice, since the schema follows from a file that is itself written.
+        Some("generate") => (0..2).try_for_each(|_| {
+            Ok(cargo(&["test", "--quiet", "--test", "generated"]).env("NODEPROOF_GENERATE", "1").run()?)
+        }),
+        Some("dist") => dist::make(&shell).map(|program| println!("{}", program.display())),
         Some("bench") if arguments.get(1).is_some_and(|word| !word.to_string_lossy().starts_with('-')) => {
             let baseline = Path::new(&arguments[1]).canonicalize();
             let baseline = baseline.with_context(|| format!("the baseline {}", arguments[1].display()))?;
-            let program = dist::make(&shell, &cargo)?;
+            let program = dist::make(&shell)?;
             let bench = cargo(&["run", "--locked", "--package", "nodeproof-e2e", "--example", "bench", "--"]);
             Ok(bench.arg(program).arg(baseline).args(&arguments[2..]).run()?)
         }
@@ -94,24 +91,21 @@ fn run(arguments: &[OsString]) -> Result<()> {
     }
 }
 
-type Cargo<'a> = dyn Fn(&[&str]) -> xshell::Cmd<'a> + 'a;
-
-fn lint<'a>(shell: &Shell, cargo: &Cargo<'a>) -> Result<()> {
+fn lint(shell: &Shell) -> Result<()> {
+    let cargo = |words: &[&str]| cargo(shell, words);
     cargo(&["fmt", "--all", "--check"]).run()?;
     let compiler = wasm::Compiler::obtain(shell)?;
     compiler.select(shell);
     cargo(&["clippy", "--locked", "--all-targets", "--", "--deny", "warnings"]).run()?;
     let web = ["clippy", "--locked", "--package", "nodeproof-web", "--target", wasm::TARGET, "--all-targets"];
-    compiler.drive(cargo(&web))?.args(["--", "--deny", "warnings"]).run()?;
+    compiler.drive(cargo(&web))?.args(["--profile", "web", "--", "--deny", "warnings"]).run()?;
     Ok(cargo(&["check", "--locked", "--all-targets"]).run()?)
 }
 
-fn test<'a>(shell: &Shell, cargo: &Cargo<'a>, arguments: &[OsString]) -> Result<()> {
+fn test(shell: &Shell, arguments: &[OsString]) -> Result<()> {
     wasm::Compiler::obtain(shell)?.select(shell);
     tools::ensure(shell)?;
-    Ok(cargo(&["test", "--locked", "--no-fail-fast", "--"]).args(arguments).run()?)
-}
-
-fn on_path(program: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|directory| directory.join(program).is_file())
+    let arguments =
+        arguments.iter().map(|word| if word == "--all" { "--include-ignored".into() } else { word.clone() });
+    Ok(cargo(shell, &["test", "--locked", "--no-fail-fast", "--"]).args(arguments).run()?)
 }

@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{conda, on_path};
+use crate::{conda, programs::on_path};
 
 /// Installs them where that is ours to do, and otherwise says what is missing.
 pub fn ensure(shell: &Shell) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{env, path::PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::conda;
+use crate::{conda, programs::target_directory};
 
 pub const TARGET: &str = "wasm32-unknown-unknown";
 /// The oldest that conda-forge has for WASM and that builds this workspace.
@@ -42,12 +42,11 @@ impl Compiler {
         shell.set_var("NODEPROOF_WASM_RUSTC", self.programs.join("rustc"));
     }
 
-    /// Has a cargo command use it for everything, in a target directory of its own.
+    /// Has a cargo command use it for everything, where the web app is built. The two then share their macros and build scripts.
     pub fn drive<'a>(&self, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
         let rest = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths([self.programs.clone()].into_iter().chain(env::split_paths(&rest)))?;
-        let directory =
-            env::current_exe()?.ancestors().nth(2).context("xtask is not in a target directory")?.join("web-lint");
+        let directory = target_directory()?.join("embedded/web");
         Ok(cargo.env("PATH", path).env("RUSTC", self.programs.join("rustc")).env("CARGO_TARGET_DIR", directory))
     }
 }

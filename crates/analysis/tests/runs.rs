@@ -101,7 +101,7 @@ fn a_blocked_pool_is_newly_failing() {
     let blocked = recorded(Command::E2e, Verdict::Blocked);
     let mut skipping = blocked.clone();
     skipping.conditions.iter_mut().for_each(|one| (one.status, one.skipped) = (true, std::mem::take(&mut one.failed)));
-    assert_eq!(compare(&blocked, &skipping).fixed, [], "a skip mends nothing");
+    assert_eq!(compare(&blocked, &skipping).fixed, [], "a skip fixes nothing");
     assert_ne!(signature::Tried::of(&blocked), signature::Tried::of(&skipping));
 }
 

@@ -1,4 +1,4 @@
-//! Judges whether a host is fit to run clusters, and says how to mend it. It changes nothing.
+//! Judges whether a host is fit to run clusters, and says how to fix it. It changes nothing.
 
 mod checks;
 mod facts;

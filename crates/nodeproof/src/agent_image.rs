@@ -7,7 +7,7 @@ use nodeproof_runner::Error;
 use serde_json::json;
 
 use crate::{
-    AGENT,
+    embedded::AGENT,
     output::{Exit, Format},
 };
 

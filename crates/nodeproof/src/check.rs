@@ -6,7 +6,7 @@ use nodeproof_model::{Deadline, Probe};
 use nodeproof_plan::Spelled;
 use nodeproof_runner::{Error, Foreign, Kept, SecretName, Target, Work};
 
-use crate::flags::Probing;
+use crate::probing::Probing;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -19,7 +19,7 @@ pub struct Flags {
     /// Run only this probe and those that it needs, and release no node
     #[arg(long, value_name = "PROBE", value_delimiter = ',', value_parser = Probe::read)]
     only: Vec<Probe>,
-    /// Break a kept cluster on purpose for this run, and mend it afterwards
+    /// Break a kept cluster on purpose for this run, and undo that afterwards
     #[arg(long = "fault", value_name = "CODE[@NODE]", requires = "cluster", conflicts_with = "Any")]
     faults: Vec<String>,
     /// The longest that a wait may take, as network=30s

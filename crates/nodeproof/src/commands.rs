@@ -11,8 +11,9 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AGENT, agent_image,
+    agent_image,
     check::{self, Request},
+    embedded::AGENT,
     flags::{Cli, Command},
     github, history, manual,
     output::{Exit, Format, note},

@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use nodeproof_model::{CniChoice, Deadline, EngineChoice, ImageChoice, PreflightCheck, Version};
 use nodeproof_plan::{Skip, Spelled};
 
-use crate::output::Format;
+use crate::{output::Format, probing::Probing};
 
 const EXIT_CODES: &str = "Exit codes: 0 every worker proved; 1 a worker failed or was blocked; 2 bad usage or input; \
                           3 the host or the harness failed; 130 interrupted.";
@@ -95,7 +95,7 @@ pub enum Command {
         #[arg(long, group = "which")]
         all: bool,
     },
-    /// Say whether this host is fit to run clusters, and how to mend it
+    /// Say whether this host is fit to run clusters, and how to fix it
     Doctor(Shape),
     /// Serve the web report and its JSON API
     Serve(crate::serve::Flags),
@@ -262,25 +262,6 @@ pub struct Upgrade {
     /// auto, offline, or the reference of a kind node image [default: as the cluster was made]
     #[arg(long, value_name = "IMAGE")]
     pub node_image: Option<ImageChoice>,
-}
-
-#[derive(Args)]
-pub struct Probing {
-    /// Have pods look up this name outside the cluster too
-    #[arg(long, value_name = "NAME", value_parser = dns_name)]
-    pub resolve: Vec<String>,
-    /// Give the whole run up after so long, as 10m; it then cleans up and exits 3
-    #[arg(long, value_name = "TIME", value_parser = Duration::read)]
-    pub timeout: Option<Duration>,
-}
-
-fn dns_name(text: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    };
-    let valid = text.len() <= 253 && text.strip_suffix('.').unwrap_or(text).split('.').all(is_label);
-    valid.then(|| text.to_owned()).ok_or("write a host name such as example.com, in ASCII")
 }
 
 /// Whether a command line that does not parse asked for JSON.

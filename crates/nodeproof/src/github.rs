@@ -1,4 +1,4 @@
-//! GitHub Actions: the step's summary, its annotations, and keeping other people's text from commanding the runner.
+//! GitHub Actions: the step's summary and its annotations.
 
 use std::{
     env, fs,
@@ -10,30 +10,18 @@ use nodeproof_model::{
     text::{head, printable},
 };
 
-use crate::{output::note, report::markdown};
+use crate::{
+    output::{is_on_github, note},
+    report::markdown,
+};
 
 /// GitHub drops the whole summary of a step that writes more than 1 MiB.
 const SUMMARY_BYTES: usize = 1_000_000;
 /// It cuts an annotation at 4,096 characters.
 const MESSAGE_BYTES: usize = 4_000;
 
-fn is_active() -> bool {
-    env::var("GITHUB_ACTIONS").is_ok_and(|value| value == "true")
-}
-
-/// The runner obeys `::` at the start of a line, however indented, and `##[` anywhere.
-pub fn inert(text: &str) -> String {
-    if is_active() { disarm(text) } else { text.to_owned() }
-}
-
-fn disarm(text: &str) -> String {
-    let line =
-        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line.to_owned() };
-    text.split_inclusive(['\n', '\r']).map(line).collect::<String>().replace("##[", "## [")
-}
-
 pub fn report(run: &Run) {
-    if is_active() {
+    if is_on_github() {
         // The runner reads both streams, and standard output may be one JSON document.
         annotations(run).iter().for_each(|line| drop(writeln!(io::stderr(), "{line}")));
     }
@@ -112,11 +100,6 @@ mod tests {
 
         run.plan.expected_causes = Some(vec![nodeproof_model::Name("api-blocked-for-pods")]);
         assert!(annotations(&run)[0].starts_with("::notice "));
-    }
-
-    #[test]
-    fn relayed_text_commands_nothing() {
-        assert_eq!(disarm("a::b\n\t ::error::x\r::y ##[z]"), "a::b\n\t : :error::x\r: :y ## [z]");
     }
 
     #[test]

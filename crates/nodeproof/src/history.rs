@@ -12,7 +12,7 @@ use nodeproof_store::{Index, Store};
 use serde_json::json;
 
 use crate::{
-    WEB_APP,
+    embedded::WEB_APP,
     output::{Exit, Format},
     report::{diff, lists, terminal},
 };

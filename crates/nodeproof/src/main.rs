@@ -3,11 +3,13 @@
 mod agent_image;
 mod check;
 mod commands;
+mod embedded;
 mod flags;
 mod github;
 mod history;
 mod manual;
 mod output;
+mod probing;
 mod progress;
 mod push;
 mod report;
@@ -17,7 +19,7 @@ mod serve;
 use std::process::ExitCode;
 
 use clap::Parser;
-use nodeproof_runner::{Agent, Error};
+use nodeproof_runner::Error;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -25,9 +27,6 @@ use crate::{
     flags::Cli,
     output::{Exit, Format},
 };
-
-const AGENT: Agent = include!(concat!(env!("OUT_DIR"), "/agent.rs"));
-const WEB_APP: nodeproof_server::Assets = include!(concat!(env!("OUT_DIR"), "/web.rs"));
 
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {

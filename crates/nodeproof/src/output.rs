@@ -12,8 +12,6 @@ use nodeproof_runner::Error;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::github;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Exit(pub u8);
 
@@ -51,7 +49,7 @@ impl Format {
     /// Prints a command's result in the chosen form. A reader that has left, such as `head`, is no error.
     pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         let rendered = match self {
-            Format::Text => github::inert(&text(value)),
+            Format::Text => inert(&text(value)),
             // The same JSON, in which GitHub's runner finds no command.
             Format::Json => serde_json::to_string_pretty(value)?.replace("##[", "#\\u0023["),
         };
@@ -77,10 +75,35 @@ impl Format {
 
 /// A line on standard error. Unlike `eprintln!` it survives a closed terminal, so that cleanup goes on.
 pub fn note(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", github::inert(line));
+    let _ = writeln!(io::stderr(), "{}", inert(line));
 }
 
 /// How the user calls this program, for commands that they can paste.
 pub fn program() -> String {
     std::env::var("NODEPROOF_CALLED_AS").unwrap_or_else(|_| "nodeproof".to_owned())
+}
+
+pub fn is_on_github() -> bool {
+    std::env::var("GITHUB_ACTIONS").is_ok_and(|value| value == "true")
+}
+
+/// GitHub's runner obeys `::` at the start of a line, however indented, and `##[` anywhere.
+fn inert(text: &str) -> String {
+    if is_on_github() { disarm(text) } else { text.to_owned() }
+}
+
+fn disarm(text: &str) -> String {
+    let line =
+        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line.to_owned() };
+    text.split_inclusive(['\n', '\r']).map(line).collect::<String>().replace("##[", "## [")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn relayed_text_commands_nothing() {
+        assert_eq!(disarm("a::b\n\t ::error::x\r::y ##[z]"), "a::b\n\t : :error::x\r: :y ## [z]");
+    }
 }

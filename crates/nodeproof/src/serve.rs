@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{
-    WEB_APP,
+    embedded::WEB_APP,
     output::{Exit, Format, note},
 };
 

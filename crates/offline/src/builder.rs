@@ -7,6 +7,7 @@ use nodeproof_host::{Home, Lock, process, sha256};
 use nodeproof_provision::Engine;
 
 pub(crate) const LIMIT: Duration = Duration::from_secs(10 * 60);
+pub(crate) const PRELOAD: &str = include_str!("../assets/preload.sh");
 const ENTRYPOINT: &str = r#"ENTRYPOINT ["/usr/local/bin/entrypoint", "/sbin/init"]"#;
 const STARTING: &str = "starting.lock";
 const REPOSITORY: &str = "localhost/nodeproof-node";
@@ -65,7 +66,7 @@ impl<'a> Builder<'a> {
         let node = self.engine.node(&name);
         node.run(first).await?;
         for archive in archives {
-            node.feed(&["sh", "-c", crate::node_image::PRELOAD], archive, LIMIT).await?;
+            node.feed(&["sh", "-c", PRELOAD], archive, LIMIT).await?;
         }
         self.docker(&["commit", "--change", ENTRYPOINT, "--change", "CMD []", &name, &reference(self.tag)]).await
     }

@@ -21,7 +21,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use crate::{
-    builder::{self, Builder, LIMIT},
+    builder::{self, Builder, LIMIT, PRELOAD},
     components::{self, ETCD_TAG, TOOLS},
     debian::{Recipe, is_useful},
 };
@@ -38,7 +38,6 @@ pub const SOURCE: &str = "packages";
 const COREDNS: &str = "coredns=1.8.4";
 /// Raise it with any change to the code that assembles the image, or engines will keep the old one.
 const REVISION: u32 = 2;
-pub(crate) const PRELOAD: &str = include_str!("../assets/preload.sh");
 
 /// Path, mode and content. `@PAUSE@` and `@STATIC@` in the content are filled in.
 const FILES: [(&str, u32, &str); 6] = [

@@ -11,8 +11,8 @@ use nodeproof_model::{CniChoice, Deadline, Exposure, Name, PreflightCheck, Probe
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Deserializer};
 pub(crate) use shorthand::{Step, Taint};
+pub(crate) use words::{Op, Topology, Word, Words};
 pub use words::{Skip, Spelled, deadline};
-pub(crate) use words::{Word, Words};
 pub use yaml::MAX_FILE_BYTES;
 pub(crate) use yaml::{At, Source, Tree};
 
@@ -116,13 +116,6 @@ fn without_defaults(schema: &mut schemars::Schema) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
-#[strum(serialize_all = "lowercase")]
-pub(crate) enum Topology {
-    Flat,
-    Split,
-}
-
 /// Workers that are alike.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -155,17 +148,6 @@ fn even_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<At<Tree>>, D:
     At::deserialize(input).map(Some)
 }
 
-#[derive(Clone, Copy, Debug, strum::Display, strum::VariantArray)]
-#[strum(serialize_all = "lowercase")]
-pub(crate) enum Op {
-    Add,
-    Remove,
-    Replace,
-    Move,
-    Copy,
-    Test,
-}
-
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Ranges {
@@ -182,40 +164,6 @@ pub(crate) struct Cut {
     /// The prefix length of each cluster's range.
     #[schemars(range(min = 8, max = 28))]
     pub prefix: Option<u8>,
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Join {
-    pub pool: Option<Word<String>>,
-    /// 1 unless given.
-    pub workers: Option<u32>,
-    /// The named pool's version unless given, or else the control plane's.
-    pub kubernetes: Option<Word<Version>>,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct Restart {
-    /// Every node unless given.
-    pub nodes: Words<String>,
-    /// Give each node an address that none had.
-    pub rotate_ip: bool,
-    /// Give two workers each other's address.
-    pub swap_ips: bool,
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Upgrade {
-    pub kubernetes: Word<Version>,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Check {
-    pub nodes: Words<String>,
-    pub only: Words<Probe>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

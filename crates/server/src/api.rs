@@ -16,7 +16,7 @@ use nodeproof_model::text::slug;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Refusal, Shared, standalone};
+use crate::{app::Shared, refusal::Refusal, standalone};
 
 const USUAL_PAGE: u32 = 50;
 const LARGEST_PAGE: u32 = 500;
@@ -75,7 +75,7 @@ pub async fn export_zip(State(app): Shared, Path(id): Path<String>) -> Result<im
 }
 
 pub async fn export_html(State(app): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, Refusal> {
-    let (headers, assets) = (download(&id, "html", "text/html; charset=utf-8"), app.site.assets);
+    let (headers, assets) = (download(&id, "html", "text/html; charset=utf-8"), app.assets);
     Ok((headers, app.work(move |index| standalone(index.store(), &index.resolve(&id)?, assets)).await?))
 }
 
@@ -109,4 +109,10 @@ pub async fn health(State(app): Shared) -> Answer<Value> {
         Ok(indexing) => Ok(Json(json!({ "status": "ok", "indexing": indexing }))),
         Err(_) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read".to_owned())),
     }
+}
+
+pub async fn metrics(State(app): Shared) -> Result<impl IntoResponse, Refusal> {
+    let (census, standings) = app.clone().work(|index| Ok((index.census()?, index.standings()?))).await?;
+    let text = app.metrics.render(census, &standings).map_err(Refusal::internal)?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

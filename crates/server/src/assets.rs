@@ -1,13 +1,13 @@
 //! The web app's files. Their addresses hold a digest of their content, so a browser keeps them for good.
 
+use std::sync::Arc;
+
 use axum::{
     extract::State,
     http::{StatusCode, Uri, header},
     response::{Html, IntoResponse, Response},
 };
 use sha2::{Digest, Sha256};
-
-use crate::Shared;
 
 /// The web app's files by name. Empty if the binary was built without a compiler for WASM.
 pub type Assets = &'static [(&'static str, &'static [u8])];
@@ -21,7 +21,7 @@ pub(crate) fn find(assets: Assets, name: &str) -> Option<&'static [u8]> {
 }
 
 pub(crate) struct Site {
-    pub assets: Assets,
+    assets: Assets,
     prefix: String,
     page: Option<String>,
 }
@@ -40,8 +40,8 @@ impl Site {
 }
 
 /// Any path outside `/assets` is one of the app's own views, and gets its page.
-pub(crate) async fn serve(State(app): Shared, uri: Uri) -> Response {
-    let Site { assets, prefix, page } = &app.site;
+pub(crate) async fn serve(State(site): State<Arc<Site>>, uri: Uri) -> Response {
+    let Site { assets, prefix, page } = &*site;
     let Some(page) = page else { return (StatusCode::NOT_IMPLEMENTED, NO_WEB_APP).into_response() };
     if !uri.path().starts_with("/assets/") {
         return Html(page.clone()).into_response();

@@ -1,6 +1,6 @@
 //! Who gets an answer: hosts, origins and tokens.
 
-use std::{net::IpAddr, str::FromStr};
+use std::{net::IpAddr, str::FromStr, sync::Arc};
 
 use axum::{
     Json,
@@ -14,7 +14,9 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use url::Url;
 
-use crate::{Refusal, Shared};
+use crate::refusal::Refusal;
+
+type Shared = State<Arc<Access>>;
 
 /// Text from clusters can never become script or style, even if a page were to let it through.
 const CONTENT_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; base-uri 'none'; \
@@ -77,11 +79,15 @@ impl Access {
 }
 
 /// Keeps other sites out, and marks every answer as not theirs to use.
-pub(crate) async fn origin(State(app): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
+pub(crate) async fn origin(
+    State((access, on_loopback)): State<(Arc<Access>, bool)>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     let (headers, forbidden) = (request.headers(), |why: &str| Err(Refusal(StatusCode::FORBIDDEN, why.to_owned())));
     let host = text(headers, "host").unwrap_or_default();
     // A site can point its own name at 127.0.0.1. Its requests then carry that name.
-    if app.on_loopback && !app.access.knows_host(host) {
+    if on_loopback && !access.knows_host(host) {
         return forbidden("this server answers only to localhost, and to the host that --public-url names");
     }
     // A link from a CI job or a chat has to open. It gets the app's page, which holds no data.
@@ -89,7 +95,7 @@ pub(crate) async fn origin(State(app): Shared, request: Request, next: Next) -> 
         && request.method().is_safe()
         && request.extensions().get::<MatchedPath>().is_none();
     let is_foreign = text(headers, "sec-fetch-site").is_some_and(|site| !["same-origin", "none"].contains(&site))
-        || text(headers, "origin").is_some_and(|origin| !app.access.knows_origin(origin, host));
+        || text(headers, "origin").is_some_and(|origin| !access.knows_origin(origin, host));
     if is_foreign && !is_link {
         return forbidden("this server answers no request from another site; behind a proxy, give it --public-url");
     }
@@ -106,17 +112,17 @@ pub(crate) async fn origin(State(app): Shared, request: Request, next: Next) -> 
     Ok(response)
 }
 
-pub(crate) async fn reader(State(app): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
-    if !app.access.may_read(request.headers()) {
+pub(crate) async fn reader(State(access): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
+    if !access.may_read(request.headers()) {
         return Err(Refusal(StatusCode::UNAUTHORIZED, "reading from this server needs its token".to_owned()));
     }
     Ok(next.run(request).await)
 }
 
-pub(crate) async fn writer(State(app): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
-    let refusal = if app.access.write.is_none() {
+pub(crate) async fn writer(State(access): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
+    let refusal = if access.write.is_none() {
         Refusal(StatusCode::FORBIDDEN, "this server takes no writes; start it with NODEPROOF_TOKEN set".to_owned())
-    } else if !offers(request.headers(), &app.access.write) {
+    } else if !offers(request.headers(), &access.write) {
         Refusal(StatusCode::UNAUTHORIZED, "writing to this server needs its token, and that is not it".to_owned())
     } else {
         return Ok(next.run(request).await);
@@ -125,7 +131,7 @@ pub(crate) async fn writer(State(app): Shared, request: Request, next: Next) -> 
 }
 
 /// What the caller may do, so that a client can ask for a token before it sends an archive.
-pub(crate) async fn describe(State(app): Shared, headers: HeaderMap) -> Json<Value> {
-    let (read, write) = (app.access.may_read(&headers), offers(&headers, &app.access.write));
-    Json(json!({ "read": read, "write": write, "writable": app.access.write.is_some() }))
+pub(crate) async fn describe(State(access): Shared, headers: HeaderMap) -> Json<Value> {
+    let (read, write) = (access.may_read(&headers), offers(&headers, &access.write));
+    Json(json!({ "read": read, "write": write, "writable": access.write.is_some() }))
 }

@@ -4,19 +4,17 @@ use std::time::Instant;
 
 use axum::{
     extract::{MatchedPath, Request, State},
-    http::header,
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use nodeproof_analysis::history::Summary;
 use nodeproof_model::Verdict;
 use nodeproof_store::Census;
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounter, Opts, Registry, Result, TextEncoder};
 
-use crate::{Refusal, Shared};
-
 /// What the server counts itself. The rest is read from the index at each scrape.
-pub(crate) struct Metrics {
+#[derive(Clone)]
+pub struct Metrics {
     requests: HistogramVec,
     pub imported: IntCounter,
 }
@@ -30,7 +28,7 @@ impl Metrics {
         })
     }
 
-    fn render(&self, census: Census, standings: &[Summary]) -> Result<String> {
+    pub fn render(&self, census: Census, standings: &[Summary]) -> Result<String> {
         let registry = Registry::new();
         registry.register(Box::new(self.requests.clone()))?;
         registry.register(Box::new(self.imported.clone()))?;
@@ -66,17 +64,11 @@ impl Metrics {
     }
 }
 
-pub(crate) async fn observe(State(app): Shared, request: Request, next: Next) -> Response {
+pub(crate) async fn observe(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
     // The route's pattern, since a path could be anything.
     let (route, start) = (request.extensions().get::<MatchedPath>().cloned(), Instant::now());
     let response = next.run(request).await;
     let (route, status) = (route.as_ref().map_or("app", MatchedPath::as_str), response.status());
-    app.metrics.requests.with_label_values(&[route, status.as_str()]).observe(start.elapsed().as_secs_f64());
+    metrics.requests.with_label_values(&[route, status.as_str()]).observe(start.elapsed().as_secs_f64());
     response
-}
-
-pub(crate) async fn scrape(State(app): Shared) -> std::result::Result<impl IntoResponse, Refusal> {
-    let (census, standings) = app.clone().work(|index| Ok((index.census()?, index.standings()?))).await?;
-    let text = app.metrics.render(census, &standings).map_err(Refusal::internal)?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

@@ -16,7 +16,7 @@ use nodeproof_analysis::history::Imported;
 use nodeproof_store::{inner_path, limits};
 use tokio::{fs, io::AsyncWriteExt};
 
-use crate::{Refusal, Shared};
+use crate::{app::Shared, refusal::Refusal};
 
 const LIMIT: Duration = Duration::from_secs(600);
 const LABEL: &str = "the upload";

@@ -152,3 +152,16 @@ async fn text_from_a_cluster_stays_text_in_the_page_and_in_its_export() -> Resul
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_later_release_s_names_are_shown() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    sandbox.put_later()?;
+    let page = Page::open(&sandbox, "/runs/later").await?;
+    page.shows(".cause", "packet-dropped").await?;
+    page.shows(".matrix", "policy webhook").await?;
+    page.click(".cell.fail").await?;
+    page.shows("#detail .observations tr.fail", "api-to-pod").await?;
+    page.go("/").await?;
+    page.shows("main", "cilium").await
+}

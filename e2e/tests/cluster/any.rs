@@ -110,11 +110,31 @@ fn families(run: &Run, path: Path) -> BTreeSet<bool> {
     all.map(|seen| seen.family == Some(Family::Ipv6)).collect()
 }
 
-pub async fn eight_workers_in_dual_stack_with_another_domain() -> Result<()> {
+fn dual_stack_with_another_domain() -> Value {
     let domain = json!({ "kind": "ClusterConfiguration", "networking": { "dnsDomain": DOMAIN } }).to_string();
-    let config = json!({ "networking": { "ipFamily": "dual" }, "kubeadmConfigPatches": [domain] });
-    with_cluster(8, config, async |theirs| {
-        all_pass_and_nothing_is_changed(theirs).await.context("all pass")?;
+    json!({ "networking": { "ipFamily": "dual" }, "kubeadmConfigPatches": [domain] })
+}
+
+pub async fn three_workers_in_dual_stack_with_another_domain() -> Result<()> {
+    with_cluster(3, dual_stack_with_another_domain(), async |theirs| {
+        all_pass_and_nothing_is_changed(theirs, 3).await.context("all pass")?;
+        access::least_rights_exec_credentials_and_a_proxy(theirs).await.context("access")?;
+        oddities::taints_and_cordons(theirs).await.context("taints")?;
+        the_example_passes(theirs, "released").await.context("the released example")
+    })
+    .await
+}
+
+async fn the_example_passes(theirs: &Theirs, name: &str) -> Result<()> {
+    let example = nodeproof_e2e::built(&format!("examples/{name}"))?;
+    let printed = theirs.plain.command(&example)?.arg(theirs.agent().await?).output().await?;
+    assert!(printed.status.success() && String::from_utf8_lossy(&printed.stdout).contains("dns on "), "{printed:?}");
+    Ok(())
+}
+
+pub async fn eight_workers_in_dual_stack_with_another_domain() -> Result<()> {
+    with_cluster(8, dual_stack_with_another_domain(), async |theirs| {
+        all_pass_and_nothing_is_changed(theirs, 8).await.context("all pass")?;
         a_killed_check_is_cleared_and_a_live_one_is_not(theirs).await.context("kills")?;
         access::least_rights_exec_credentials_and_a_proxy(theirs).await.context("access")?;
         oddities::taints_and_cordons(theirs).await.context("taints")?;
@@ -125,7 +145,7 @@ pub async fn eight_workers_in_dual_stack_with_another_domain() -> Result<()> {
     .await
 }
 
-async fn all_pass_and_nothing_is_changed(theirs: &Theirs) -> Result<()> {
+async fn all_pass_and_nothing_is_changed(theirs: &Theirs, workers: usize) -> Result<()> {
     let (sandbox, context) = (&theirs.sandbox, format!("nodeproof-{}", theirs.plain.name));
     let nodes = || theirs.plain.kubectl("get nodes -o jsonpath={.items[*].spec}{.items[*].metadata.labels}");
     let (before, kubeconfig) = (nodes().await?, fs::read(sandbox.path("kubeconfig"))?);
@@ -138,11 +158,11 @@ async fn all_pass_and_nothing_is_changed(theirs: &Theirs) -> Result<()> {
     let finished = check(&format!("check --context {context} --output json")).await?;
     assert!(finished.stderr.starts_with(&format!("Checking {context} at https://127.0.0.1:")), "{}", finished.stderr);
     let run = finished.run(0)?;
-    assert_eq!((run.workers.len(), run.plan.foreign, run.scenario.as_str()), (8, true, context.as_str()));
+    assert_eq!((run.workers.len(), run.plan.foreign, run.scenario.as_str()), (workers, true, context.as_str()));
     assert!(run.workers.iter().all(|worker| !worker.released));
     assert_eq!((run.environment.cni, &run.environment.cni_agent), (Some(nodeproof_model::Cni::Other), &None));
     for probe in [Probe::ProxyReady, Probe::Api, Probe::Dns, Probe::PodNetwork, Probe::Service, Probe::Kubelet] {
-        assert!(cells(&run, Status::Pass).contains(&format!("worker8/{probe}")), "{probe}");
+        assert!(cells(&run, Status::Pass).contains(&format!("worker{workers}/{probe}")), "{probe}");
     }
     assert!(reason(&run, "worker", Probe::Policy).contains("no DaemonSet of a CNI that nodeproof knows"));
     for path in [Path::CrossNode, Path::ClusterIp, Path::NodePort] {
@@ -209,11 +229,7 @@ pub async fn a_lone_control_plane_on_ipv6_is_checked_from_outside_by_a_job_and_a
         }
         theirs.plain.kubectl(&format!("{taint}-")).await?;
         access::the_job_passes(theirs).await?;
-
-        let example = std::env::current_exe()?.ancestors().nth(2).context("no target")?.join("examples/prove");
-        let printed = theirs.plain.command(&example)?.arg(theirs.agent().await?).output().await?;
-        let text = String::from_utf8_lossy(&printed.stdout);
-        assert!(printed.status.success() && text.contains("dns on "), "{printed:?}");
+        the_example_passes(theirs, "prove").await?;
         theirs.await_no_trace().await
     })
     .await

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use nodeproof_e2e::{Sandbox, finish, in_package};
+use nodeproof_e2e::{Sandbox, finish, in_package, plain::docker};
 use nodeproof_model::{Cni, Event, EventKind, FaultKind, Moment, Network, Run, Status, Verdict};
 use serde_json::json;
 
@@ -168,5 +168,13 @@ pub async fn an_unlisted_fault_is_described_and_can_be_rerun() -> Result<()> {
     assert_eq!(run.workers[0].verdict, Verdict::Pass);
     let again = healthy.sandbox.probe(run.causes[0].rerun.trim_start_matches("nodeproof"), 0).await?;
     assert_eq!((again.only, again.workers.len()), (vec![run.causes[0].layer], 1));
+    Ok(())
+}
+
+pub async fn a_stopped_worker_is_not_ready() -> Result<()> {
+    let healthy = on(Cni::Routed).await?;
+    docker(&healthy.cluster.engine, &["kill", &healthy.run.workers[1].name]).await?;
+    let run = healthy.check("", 1).await?;
+    assert_eq!((cells(&run, Status::Fail), run.workers[0].verdict), (vec!["worker2/node-ready".into()], Verdict::Pass));
     Ok(())
 }

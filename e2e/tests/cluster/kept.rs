@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use anyhow::{Context, Result};
 use nodeproof_e2e::finish;
-use nodeproof_model::{CONTROL_PLANE_ROLE, Path, Probe, Protocol, Run, Status, Verdict};
+use nodeproof_model::{CONTROL_PLANE_ROLE, Path, Probe, Protocol, QUARANTINE_TAINT, Run, Status, Verdict};
 use serde_json::Value;
 
 use crate::shared::{Healthy, causes, cells, healthy, kubectl, taints};
@@ -128,5 +128,19 @@ pub async fn an_outside_name_is_looked_up_only_when_asked() -> Result<()> {
     let run = healthy.check("--only dns --resolve nothing.default.svc.cluster.local.", 1).await?;
     assert_eq!(cells(&run, Status::Fail), ["control-plane/dns", "worker/dns", "worker2/dns"]);
     assert_eq!(causes(&run), ["unknown@"]);
+    Ok(())
+}
+
+pub async fn only_a_whole_pass_ends_a_quarantine() -> Result<()> {
+    let healthy @ Healthy { sandbox, run, .. } = healthy().await?;
+    kubectl(sandbox, &run.cluster, &format!("taint node {} {QUARANTINE_TAINT}:NoSchedule", run.workers[0].name))
+        .await?;
+    for (flags, code, left) in
+        [("--fault storage-broken", 1, QUARANTINE_TAINT), ("--only api", 0, QUARANTINE_TAINT), ("", 0, "")]
+    {
+        let released: Vec<bool> = healthy.check(flags, code).await?.workers.iter().map(|it| it.released).collect();
+        assert_eq!(released, [left.is_empty(), true], "{flags}");
+        assert_eq!(taints(sandbox, &run.cluster, "worker").await?, left, "{flags}");
+    }
     Ok(())
 }

@@ -1,8 +1,9 @@
-//! Whole runs, each on a cluster of its own. The shared one stands by as what must not be touched.
+//! Whole runs, each on a cluster of its own. The shared one is stopped, and stands by as what must not be touched.
 
-use std::time::Duration;
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use anyhow::Result;
+use futures::FutureExt;
 use nodeproof_e2e::{Sandbox, await_line, finish, in_package, plain::docker, signal};
 use nodeproof_model::{Cni, EngineKind, Part, Probe, QUARANTINE_TAINT, Run, Status, Verdict};
 use rustix::process::Signal;
@@ -13,6 +14,15 @@ use crate::{
 };
 
 pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
+    let (healthy, neighbour) = (healthy().await?, name("neighbour"));
+    let run = ["run", "--detach", "--network=none", "--entrypoint=sleep", "--name", &neighbour, healthy.image()?, "1h"];
+    docker(&healthy.cluster.engine, &run).await?;
+    let outcome = AssertUnwindSafe(one_worker_passes_beside_a_container()).catch_unwind().await;
+    healthy.cluster.engine.remove_container(&neighbour).await?;
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+async fn one_worker_passes_beside_a_container() -> Result<()> {
     let (healthy, sandbox) = (healthy().await?, Sandbox::new()?);
     let before = healthy.inventory().await?;
     std::fs::write(sandbox.path("kubeconfig"), "# the user's own\n")?;
@@ -43,7 +53,7 @@ pub async fn one_worker_passes_and_nothing_is_left() -> Result<()> {
     assert_eq!(fell_back(Part::NodeImage), environment.images.iter().any(|image| image.source == "packages"));
     assert_eq!(fell_back(Part::Cni), environment.cni == Some(Cni::Routed));
     assert!(!progress.contains('\x1b'), "progress in a pipe is plain lines");
-    assert_eq!(most_weight, Some(2 * 1024), "it leaves the shared cluster its part of the cores");
+    assert_eq!(most_weight, Some(2 * 1024), "it leaves the other container its part of the cores");
 
     assert_eq!(healthy.inventory().await?, before);
     assert_eq!(std::fs::read_to_string(sandbox.path("kubeconfig"))?, "# the user's own\n");
@@ -60,7 +70,7 @@ fn assert_api_fault(run: &Run) {
     assert_eq!(workers, [(Verdict::Fail, false), (Verdict::Pass, true)]);
 }
 
-pub async fn a_broken_worker_stays_quarantined_until_it_is_mended() -> Result<()> {
+pub async fn a_broken_worker_stays_quarantined_until_it_is_repaired() -> Result<()> {
     let (healthy, sandbox, name) = (healthy().await?, Sandbox::new()?, name("broken"));
     let before = healthy.inventory().await?;
     assert_api_fault(

@@ -1,7 +1,7 @@
 //! Tests on real clusters.
 //!
-//! They mostly wait, so they run in two lanes, each in order: those that take turns on the shared
-//! routed cluster, and those that make clusters and count what is left on the engine.
+//! One check fills two cores, so they run one at a time and in order, with one cluster running. The usual ones take
+//! three clusters. Those that are marked `ALL` are permutations of them, and are ignored without `cargo xtask test --all`.
 
 mod any;
 mod calico;
@@ -18,128 +18,150 @@ mod restarts;
 mod shared;
 mod split;
 
-use std::{
-    process::ExitCode,
-    sync::{Arc, mpsc},
-};
+use std::{process::ExitCode, sync::Arc};
 
+use anyhow::Result;
 use libtest_mimic::{Arguments, Completion, Trial};
 use nodeproof_model::Cni;
 use tokio::runtime::Runtime;
 
 use crate::shared::Skipped;
 
-struct Lane {
+/// Whether a test is left to `--all`.
+const USUAL: bool = false;
+const ALL: bool = true;
+
+/// A fault of each layer that a running cluster has. `policy` takes Calico.
+const USUAL_FAULTS: [&str; 8] = [
+    "dns-down",
+    "leftover-taint",
+    "kubelet-unreachable",
+    "mtu-black-hole",
+    "service-proxy-stale",
+    "kubelet-dns-wrong",
+    "api-blocked-for-pods",
+    "storage-broken",
+];
+
+struct Suite {
     runtime: Arc<Runtime>,
     trials: Vec<Trial>,
-    /// Hangs up when the lane's last test has ended.
-    last: mpsc::Receiver<()>,
-    arguments: Arguments,
+    /// Whether the tests that are added now need the shared routed cluster out of their way.
+    is_past_routed: bool,
 }
 
-impl Lane {
-    fn new(runtime: &Arc<Runtime>, arguments: &Arguments) -> Lane {
-        Lane { runtime: runtime.clone(), trials: Vec::new(), last: mpsc::channel().1, arguments: arguments.clone() }
-    }
-
-    fn add<F: Future<Output = anyhow::Result<()>>>(&mut self, name: String, test: impl FnOnce() -> F + Send + 'static) {
-        if self.arguments.is_filtered_out(&Trial::test(&name, || Ok(()))) {
-            return;
-        }
-        let (runtime, (running, ended)) = (self.runtime.clone(), mpsc::channel());
-        let previous = std::mem::replace(&mut self.last, ended);
-        self.trials.push(Trial::ignorable_test(name, move || {
-            let _turn = (previous.recv(), running);
-            match runtime.block_on(test()) {
+impl Suite {
+    fn add<F: Future<Output = Result<()>>>(
+        &mut self,
+        name: String,
+        tier: bool,
+        test: impl FnOnce() -> F + Send + 'static,
+    ) {
+        let (runtime, is_past_routed) = (self.runtime.clone(), self.is_past_routed);
+        let trial = Trial::ignorable_test(name, move || {
+            let run = async {
+                if is_past_routed {
+                    shared::stop_routed().await?;
+                }
+                test().await
+            };
+            match runtime.block_on(run) {
                 Ok(()) => Ok(Completion::Completed),
                 Err(error) if error.is::<Skipped>() => Ok(Completion::ignored_with(error)),
                 Err(error) => Err(format!("{error:#}").into()),
             }
-        }));
+        });
+        self.trials.push(trial.with_ignored_flag(tier == ALL));
     }
 
-    fn add_restarts(&mut self, cni: Cni) {
-        for (name, flags, moved) in restarts::CASES {
-            self.add(format!("restarts::on_{cni}::{name}"), move || restarts::is_survived(cni, flags, moved));
-        }
-    }
-
-    fn add_faults(&mut self, cni: Cni) {
+    fn add_faults_and_restarts(&mut self, cni: Cni, usual: &[&str]) {
+        let tier = |name| if usual.contains(&name) { USUAL } else { ALL };
         for kind in faults::of(cni) {
-            self.add(format!("faults::on_{cni}::{}", kind.code), move || faults::is_named(cni, kind));
+            self.add(format!("faults::on_{cni}::{}", kind.code), tier(kind.code.0), move || {
+                faults::is_named(cni, kind)
+            });
         }
-        self.add(format!("faults::on_{cni}::all_are_undone"), move || faults::all_are_undone(cni));
+        self.add(format!("faults::on_{cni}::all_are_undone"), USUAL, move || faults::all_are_undone(cni));
+        for (name, flags, moved) in restarts::CASES {
+            self.add(format!("restarts::on_{cni}::{name}"), tier(name), move || {
+                restarts::is_survived(cni, flags, moved)
+            });
+        }
     }
 }
 
 macro_rules! add {
-    ($lane:ident: $($module:ident::$test:ident,)*) => {
-        $($lane.add(format!("{}::{}", stringify!($module), stringify!($test)), $module::$test);)*
+    ($suite:ident: $($tier:ident $module:ident::$test:ident,)*) => {
+        $($suite.add(format!("{}::{}", stringify!($module), stringify!($test)), $tier, $module::$test);)*
     };
 }
 
-fn main() -> anyhow::Result<ExitCode> {
-    let (runtime, arguments) = (Arc::new(Runtime::new()?), Arguments::from_args());
-    let (mut sharing, mut making) = (Lane::new(&runtime, &arguments), Lane::new(&runtime, &arguments));
-    add![sharing:
-        kept::two_workers_pass_every_probe,
-        kept::workers_register_quarantined_and_no_token_outlives_the_join,
-        kept::the_run_directory_is_whole_and_holds_no_secret,
-        kept::exec_and_kubectl_pass_input_and_status_through,
-        kept::its_name_is_taken_and_it_is_listed,
-        kept::one_worker_can_be_checked_with_its_neighbour_as_peer,
-        kept::an_outside_name_is_looked_up_only_when_asked,
-        own_work::an_image_in_the_engine_reaches_every_node,
-        own_work::a_live_cluster_s_ranges_are_neither_changed_nor_shared,
-        restarts::every_stored_client_dials_by_name,
-        library::cancelling_still_cleans_up,
-        library::objects_that_someone_else_deleted_are_tolerated,
-        library::a_pod_that_cannot_start_carries_its_evidence,
-        healthy::a_partly_qualified_name_resolves,
-        healthy::a_slow_kube_proxy_is_waited_for,
-        healthy::a_slow_exec_is_waited_for,
-        healthy::a_namespace_with_no_service_account_yet_is_no_obstacle,
-        healthy::a_claim_that_waits_for_its_pod_binds,
-        healthy::a_stale_endpoint_slice_is_not_trusted,
-        faults::an_unlisted_fault_is_described_and_can_be_rerun,
-        mishaps::a_full_or_read_only_store_is_an_error_of_the_harness,
-        mishaps::a_second_check_is_refused_and_a_killed_one_is_cleared,
+fn main() -> Result<ExitCode> {
+    let mut suite = Suite { runtime: Arc::new(Runtime::new()?), trials: Vec::new(), is_past_routed: false };
+    add![suite:
+        USUAL kept::two_workers_pass_every_probe,
+        USUAL kept::workers_register_quarantined_and_no_token_outlives_the_join,
+        USUAL kept::the_run_directory_is_whole_and_holds_no_secret,
+        USUAL kept::exec_and_kubectl_pass_input_and_status_through,
+        USUAL kept::its_name_is_taken_and_it_is_listed,
+        USUAL kept::one_worker_can_be_checked_with_its_neighbour_as_peer,
+        USUAL kept::only_a_whole_pass_ends_a_quarantine,
+        ALL kept::an_outside_name_is_looked_up_only_when_asked,
+        USUAL own_work::an_image_in_the_engine_reaches_every_node,
+        USUAL own_work::a_live_cluster_s_ranges_are_neither_changed_nor_shared,
+        USUAL restarts::every_stored_client_dials_by_name,
+        USUAL library::cancelling_still_cleans_up,
+        ALL library::objects_that_someone_else_deleted_are_tolerated,
+        ALL library::a_pod_that_cannot_start_carries_its_evidence,
+        USUAL healthy::a_partly_qualified_name_resolves,
+        ALL healthy::a_slow_kube_proxy_is_waited_for,
+        ALL healthy::a_slow_exec_is_waited_for,
+        ALL healthy::a_namespace_with_no_service_account_yet_is_no_obstacle,
+        USUAL healthy::a_claim_that_waits_for_its_pod_binds,
+        ALL healthy::a_stale_endpoint_slice_is_not_trusted,
+        ALL faults::an_unlisted_fault_is_described_and_can_be_rerun,
+        ALL mishaps::a_full_or_read_only_store_is_an_error_of_the_harness,
+        USUAL mishaps::a_second_check_is_refused_and_a_killed_one_is_cleared,
+        USUAL mishaps::an_interrupted_check_cleans_up,
     ];
-    sharing.add_faults(Cni::Routed);
-    sharing.add_restarts(Cni::Routed);
-    add![sharing: mishaps::the_api_server_may_restart_during_the_probes,];
-    add![making:
-        lifecycle::one_worker_passes_and_nothing_is_left,
-        lifecycle::a_broken_worker_stays_quarantined_until_it_is_mended,
-        lifecycle::an_engine_whose_ports_are_out_of_reach_works,
-        lifecycle::another_cni_is_installed_from_its_manifest,
-        mishaps::a_signal_at_any_step_cleans_up_and_a_second_leaves_at_once,
-        mishaps::a_kill_at_any_step_is_recovered_by_the_next_command,
-        mishaps::a_cut_image_build_and_a_dead_private_engine_leave_nothing,
-        nested::tls_and_contexts_work_and_an_engine_that_goes_away_is_an_error,
-        lifecycle::a_killed_run_is_recovered_and_removed,
-        split::full_exposure_proves_the_workers,
-        split::join_only_exposure_is_an_unroutable_endpoint,
-        faults::three_joins_fail_for_three_reasons,
-        faults::a_scenario_expects_two_causes_and_gets_their_evidence,
-        restarts::a_missing_kubeadm_conf_is_caught,
-        restarts::an_endpoint_pinned_to_an_address_is_caught,
-        preflight::an_older_worker_is_blocked_until_the_check_is_skipped,
-        preflight::a_join_waits_for_an_upgrade_and_then_passes,
-        own_work::two_clusters_from_one_template_pass_at_once,
-        any::a_lone_control_plane_on_ipv6_is_checked_from_outside_by_a_job_and_as_a_library,
-        any::a_pull_secret_opens_a_private_registry,
-        any::eight_workers_in_dual_stack_with_another_domain,
-        calico::demanding_it_fails_where_auto_would_fall_back,
-        calico::two_workers_pass_with_vxlan_and_policy,
+    suite.add_faults_and_restarts(Cni::Routed, &[&USUAL_FAULTS[..], &["all_nodes"]].concat());
+    add![suite:
+        ALL mishaps::the_api_server_may_restart_during_the_probes,
+        // These two leave the cluster broken.
+        USUAL faults::a_stopped_worker_is_not_ready,
+        USUAL restarts::a_control_plane_that_does_not_come_back_is_blamed,
     ];
-    making.add_faults(Cni::Calico);
-    making.add_restarts(Cni::Calico);
+    suite.is_past_routed = true;
+    add![suite:
+        USUAL mishaps::an_interrupted_e2e_cleans_up,
+        USUAL split::full_exposure_proves_the_workers,
+        USUAL any::three_workers_in_dual_stack_with_another_domain,
+        USUAL calico::demanding_it_fails_where_auto_would_fall_back,
+        ALL lifecycle::one_worker_passes_and_nothing_is_left,
+        ALL lifecycle::a_broken_worker_stays_quarantined_until_it_is_repaired,
+        ALL lifecycle::an_engine_whose_ports_are_out_of_reach_works,
+        ALL lifecycle::another_cni_is_installed_from_its_manifest,
+        ALL mishaps::a_signal_at_any_step_cleans_up_and_a_second_leaves_at_once,
+        ALL mishaps::a_kill_at_any_step_is_recovered_by_the_next_command,
+        ALL mishaps::a_cut_image_build_and_a_dead_private_engine_leave_nothing,
+        ALL nested::tls_and_contexts_work_and_an_engine_that_goes_away_is_an_error,
+        ALL lifecycle::a_killed_run_is_recovered_and_removed,
+        ALL split::join_only_exposure_is_an_unroutable_endpoint,
+        ALL faults::three_joins_fail_for_three_reasons,
+        ALL faults::a_scenario_expects_two_causes_and_gets_their_evidence,
+        ALL restarts::a_missing_kubeadm_conf_is_caught,
+        ALL restarts::an_endpoint_pinned_to_an_address_is_caught,
+        ALL preflight::an_older_worker_is_blocked_until_the_check_is_skipped,
+        ALL preflight::a_join_waits_for_an_upgrade_and_then_passes,
+        ALL own_work::two_clusters_from_one_template_pass_at_once,
+        ALL any::a_lone_control_plane_on_ipv6_is_checked_from_outside_by_a_job_and_as_a_library,
+        ALL any::a_pull_secret_opens_a_private_registry,
+        ALL any::eight_workers_in_dual_stack_with_another_domain,
+        USUAL calico::two_workers_pass_with_vxlan_and_policy,
+    ];
+    suite.add_faults_and_restarts(Cni::Calico, &["policy-not-enforced"]);
 
-    // Each test gets a thread on which to wait for its turn. `--test-threads 1` runs one lane after the other.
-    let trials: Vec<Trial> = sharing.trials.into_iter().chain(making.trials).collect();
-    let test_threads = arguments.test_threads.or(Some(trials.len().max(1)));
-    let conclusion = libtest_mimic::run(&Arguments { test_threads, ..arguments }, trials);
-    runtime.block_on(shared::remove())?;
+    let conclusion = libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, suite.trials);
+    suite.runtime.block_on(shared::remove())?;
     Ok(conclusion.exit_code())
 }

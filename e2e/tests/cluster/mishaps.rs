@@ -65,6 +65,15 @@ impl User {
         Ok(())
     }
 
+    async fn interrupt(&self, moment: &str, how: Signal) -> Result<()> {
+        let e2e = self.e2e_until(moment, "--keep").await?;
+        signal(&e2e, how)?;
+        let run = finish(e2e, "").await?.run(130)?;
+        assert!(run.verdict == Verdict::Interrupted && was_torn_down(&run), "{moment}: {:?}", run.steps);
+        assert_eq!(self.sandbox.probe("show latest", 0).await?, run);
+        self.check_nothing_is_left(moment).await
+    }
+
     async fn down_all(&self) -> Result<()> {
         finish(self.command("down --all")?.spawn()?, "").await?.expect(0).map(drop)
     }
@@ -75,15 +84,27 @@ fn was_torn_down(run: &Run) -> bool {
         && run.steps.last().is_some_and(|step| (step.name.as_str(), step.status) == ("tear down", StepStatus::Done))
 }
 
+pub async fn an_interrupted_e2e_cleans_up() -> Result<()> {
+    User::new().await?.interrupt("start  worker: boot", Signal::INT).await
+}
+
+pub async fn an_interrupted_check_cleans_up() -> Result<()> {
+    let healthy = healthy().await?;
+    // This name never resolves, which holds the round up.
+    let flags = "--only dns --resolve nothing.default.svc.cluster.local. --output json";
+    let mut check = healthy.sandbox.command(&format!("check --cluster {} {flags}", healthy.run.cluster))?.spawn()?;
+    await_line(check.stderr.as_mut(), "worker: scheduler").await?;
+    signal(&check, Signal::TERM)?;
+    let run = finish(check, "").await?.run(130)?;
+    assert!(run.verdict == Verdict::Interrupted && run.causes.is_empty(), "{:?}", run.causes);
+    assert_eq!(open_namespaces(healthy).await?, [""; 0]);
+    Ok(())
+}
+
 pub async fn a_signal_at_any_step_cleans_up_and_a_second_leaves_at_once() -> Result<()> {
     let user = User::new().await?;
     for (moment, how) in MOMENTS.into_iter().zip([Signal::INT, Signal::TERM].into_iter().cycle()) {
-        let e2e = user.e2e_until(moment, "--keep").await?;
-        signal(&e2e, how)?;
-        let run = finish(e2e, "").await?.run(130)?;
-        assert!(run.verdict == Verdict::Interrupted && was_torn_down(&run), "{moment}: {:?}", run.steps);
-        assert_eq!(user.sandbox.probe("show latest", 0).await?, run);
-        user.check_nothing_is_left(moment).await?;
+        user.interrupt(moment, how).await?;
     }
     let mut e2e = user.e2e_until("done   worker: boot", "").await?;
     signal(&e2e, Signal::INT)?;

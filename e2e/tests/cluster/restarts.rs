@@ -104,3 +104,13 @@ pub async fn an_endpoint_pinned_to_an_address_is_caught() -> Result<()> {
     assert_eq!(caught("endpoint-pinned-to-ip").await?, wanted);
     Ok(())
 }
+
+pub async fn a_control_plane_that_does_not_come_back_is_blamed() -> Result<()> {
+    let healthy = on(Cni::Routed).await?;
+    healthy.cluster.control_plane().run(&["rm", "/kind/kubeadm.conf"]).await?;
+    let line = format!("restart --cluster {} --rotate-ip --node control-plane", healthy.run.cluster);
+    let run = healthy.sandbox.probe(&line, 1).await?;
+    assert_eq!(causes(&run), ["kubeadm-conf-missing@control-plane"], "{:#?}", run.causes);
+    assert!(run.workers.iter().all(|worker| worker.verdict == Verdict::Blocked), "{:?}", run.workers);
+    Ok(())
+}

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Mutex, time::Duration};
 
 use anyhow::{Result, anyhow};
-use nodeproof_e2e::{Sandbox, finish, in_package};
+use nodeproof_e2e::{Sandbox, finish, in_package, plain::docker};
 use nodeproof_host::{Home, process};
 use nodeproof_model::{Cni, Run, Status};
 use nodeproof_provision::{ApiAccess, Cluster, cluster::state::State};
@@ -48,7 +48,7 @@ pub async fn remove() -> Result<()> {
     Ok(())
 }
 
-/// A kept cluster of two proved workers. A test that breaks it also mends it.
+/// A kept cluster of two proved workers. A test that breaks it also repairs it.
 pub struct Healthy {
     pub sandbox: Sandbox,
     pub run: Run,
@@ -58,6 +58,15 @@ pub struct Healthy {
 
 pub async fn healthy() -> Result<&'static Healthy> {
     on(Cni::Routed).await
+}
+
+/// Frees the cores for another cluster. This one stays on the engine, as what the other's run must not touch.
+pub async fn stop_routed() -> Result<()> {
+    let cluster = &healthy().await?.cluster;
+    for node in cluster.running_nodes().await? {
+        docker(&cluster.engine, &["kill", &node.name]).await?;
+    }
+    Ok(())
 }
 
 /// Calico's absence, and nothing else, makes the test a skip.

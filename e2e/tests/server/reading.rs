@@ -104,3 +104,13 @@ async fn health_and_metrics_tell_of_the_store() -> Result<()> {
     assert_eq!(answer(server.get("/healthz")).await?.0, 503);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_api_keeps_what_it_does_not_know() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let (stored, server) = (sandbox.put_later()?, Server::of(&sandbox, "").await?);
+    assert!(nodeproof_e2e::holds(&json(server.get("/api/runs/later")).await?, &stored));
+    let listed = &json(server.get("/api/runs?cni=cilium")).await?["runs"][0];
+    assert!(listed["command"] == "gate" && listed["probes"]["webhook"] == "fail", "{listed}");
+    Ok(())
+}

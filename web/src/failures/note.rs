@@ -5,14 +5,14 @@ use leptos::{ev::SubmitEvent, prelude::*, task::spawn_local};
 use nodeproof_analysis::failures::{Group, Note};
 
 use crate::{
+    access::{Access, access},
     api, nav,
     parts::{ago, all, boxed, card, maybe, outward, para, sentence, span},
-    session::{self, Access},
 };
 
 pub fn view(group: &Group) -> AnyView {
     let (note, editing) = (RwSignal::new(group.note.clone().unwrap_or_default()), RwSignal::new(false));
-    let (path, access) = (format!("/api/failures/{}/note", nav::encode(&group.id)), session::access());
+    let (path, access) = (format!("/api/failures/{}/note", nav::encode(&group.id)), access());
     let content = move || {
         if editing.get() {
             let path = path.clone();

@@ -1,3 +1,4 @@
+// `cargo xtask generate` writes this from crates/probe/src/probes.
 const ALL: &[Probe] = &[Probe::NodeReady, Probe::CniReady, Probe::ProxyReady, Probe::DnsReady, Probe::StorageClass, Probe::Scheduler, Probe::Api, Probe::Dns, Probe::PodNetwork, Probe::Service, Probe::Storage, Probe::Kubelet, Probe::Policy];
 const TRAITS: [Traits; ALL.len()] = [
     Traits { needs: &[], layer: 10, is_prerequisite: true, is_cluster_wide: false, proves: "the node has joined and reports Ready", advice: "Look at the output of the join, the kubelet's journal, and the node's DaemonSet pods." },

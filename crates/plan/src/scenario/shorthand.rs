@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use nodeproof_model::Effect;
+use nodeproof_model::{Effect, Probe, Version};
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Check, Join, Restart, Spelled, Upgrade, Word};
+use super::words::{Spelled, Word, Words};
 
 const STEPS: &[&str] = &["join", "restart", "upgrade", "check"];
 
@@ -21,6 +21,40 @@ pub(crate) enum Step {
     Restart(Option<Restart>),
     Upgrade(Upgrade),
     Check(Option<Check>),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Join {
+    pub pool: Option<Word<String>>,
+    /// 1 unless given.
+    pub workers: Option<u32>,
+    /// The named pool's version unless given, or else the control plane's.
+    pub kubernetes: Option<Word<Version>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Restart {
+    /// Every node unless given.
+    pub nodes: Words<String>,
+    /// Give each node an address that none had.
+    pub rotate_ip: bool,
+    /// Give two workers each other's address.
+    pub swap_ips: bool,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Upgrade {
+    pub kubernetes: Word<Version>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Check {
+    pub nodes: Words<String>,
+    pub only: Words<Probe>,
 }
 
 fn or_a_bare_name(schema: &mut schemars::Schema) {

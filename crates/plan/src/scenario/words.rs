@@ -11,7 +11,7 @@ use serde::{
 };
 use strum::VariantArray;
 
-use super::{Op, Topology, yaml::At};
+use super::yaml::At;
 use crate::{Invalid, one_of};
 
 /// A type that has a spelling.
@@ -22,6 +22,24 @@ pub trait Spelled: Sized {
     fn schema() -> Schema {
         json_schema!({ "type": ["string", "number", "boolean"] })
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Topology {
+    Flat,
+    Split,
+}
+
+#[derive(Clone, Copy, Debug, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Op {
+    Add,
+    Remove,
+    Replace,
+    Move,
+    Copy,
+    Test,
 }
 
 macro_rules! choices {

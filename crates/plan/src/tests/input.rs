@@ -121,5 +121,5 @@ fn what_is_empty_binary_or_past_a_limit_is_refused() {
 fn the_published_schema_is_the_one_that_is_read() {
     let published: serde_json::Value =
         serde_json::from_str(include_str!("../../../../docs/scenario.schema.json")).unwrap();
-    assert!(published == Scenario::json_schema(), "run `cargo xtask schema > docs/scenario.schema.json`");
+    assert!(published == Scenario::json_schema(), "run `cargo xtask generate`");
 }

@@ -4,7 +4,7 @@ mod server;
 
 use std::{error::Error, time::Duration};
 
-use nodeproof_probe::{CancellationToken, Options, Probe, Prober};
+use nodeproof_probe::{CancellationToken, DECLARATIONS, Observation, Options, Probe, Prober};
 use server::{Cluster, Delays, Shared};
 
 async fn prove(nodes: usize, change: impl FnOnce(&mut Cluster, &mut Options)) -> Result<Cluster, Box<dyn Error>> {
@@ -20,6 +20,11 @@ async fn prove(nodes: usize, change: impl FnOnce(&mut Cluster, &mut Options)) ->
     server.abort();
     assert_eq!(report.findings.iter().find(|finding| !finding.is_clean()), None);
     assert_eq!(report.findings.iter().filter(|finding| finding.node != "cp").count(), nodes * Probe::ALL.len());
+    for finding in &report.findings {
+        let paths = DECLARATIONS.iter().filter(|it| it.probe == finding.probe).flat_map(|it| it.paths);
+        let is_declared = |seen: &&Observation| paths.clone().any(|(paths, _)| paths.contains(&seen.path));
+        assert_eq!(finding.observations.iter().find(|seen| !is_declared(seen)), None, "{}", finding.probe);
+    }
     let mut counted = cluster.lock().map_err(|error| error.to_string())?;
     Ok(std::mem::take(&mut *counted))
 }

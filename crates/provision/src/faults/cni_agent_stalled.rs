@@ -1,4 +1,4 @@
-//! Pauses Felix. Calico only.
+//! Pauses Felix.
 
 use super::target::*;
 

@@ -1,4 +1,4 @@
-//! Adds an interface, and has Calico take the first that it finds. Calico only.
+//! Adds an interface, and has Calico take the first that it finds.
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{

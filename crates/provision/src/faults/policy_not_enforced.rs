@@ -1,4 +1,4 @@
-//! Adds a GlobalNetworkPolicy of order 0 that allows it. Calico only.
+//! Adds a GlobalNetworkPolicy of order 0 that allows it.
 
 use super::target::*;
 

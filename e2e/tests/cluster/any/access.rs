@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nodeproof_e2e::{finish, in_package};
+use nodeproof_e2e::{finish, in_package, plain::Plain};
 use nodeproof_host::{
     archive::{Layer, Writer},
     process, retry,
@@ -24,10 +24,6 @@ use tokio::{
 
 use super::{PATIENCE, Theirs, reason};
 use crate::shared::cells;
-
-fn shipped(name: &str) -> Result<String> {
-    Ok(fs::read_to_string(in_package(&format!("../deploy/{name}")))?)
-}
 
 /// Tunnels every CONNECT to one address, and counts those that name `cluster.test`.
 async fn proxy(listener: TcpListener, upstream: String, tunnels: Arc<AtomicUsize>) -> Result<()> {
@@ -45,7 +41,7 @@ async fn proxy(listener: TcpListener, upstream: String, tunnels: Arc<AtomicUsize
 }
 
 pub async fn least_rights_exec_credentials_and_a_proxy(theirs: &Theirs) -> Result<()> {
-    let (plain, rbac) = (&theirs.plain, shipped("rbac.yaml")?);
+    let (plain, rbac) = (&theirs.plain, fs::read_to_string(in_package("../deploy/rbac.yaml"))?);
     plain.apply(&rbac).await?;
     let token = plain.kubectl("-n nodeproof create token nodeproof").await?;
     let (mut kubeconfig, version) = (json!(theirs.access.kubeconfig), "client.authentication.k8s.io/v1");
@@ -124,8 +120,17 @@ pub async fn the_job_passes(theirs: &Theirs) -> Result<()> {
     let node = plain.engine.node(&theirs.node("control-plane"));
     images::load_files(&node, &[plain.path("job.tar"), theirs.sandbox.path("agent.tar")]).await?;
 
-    plain.apply(&shipped("rbac.yaml")?).await?;
-    plain.apply(&shipped("job.yaml")?).await?;
+    for directory in ["released/a7081a9", "../deploy"] {
+        for name in ["rbac.yaml", "job.yaml"] {
+            plain.apply(&fs::read_to_string(in_package(directory).join(name))?).await?;
+        }
+        await_the_job(plain).await.context(directory)?;
+        plain.kubectl("-n nodeproof delete job nodeproof --cascade=foreground").await?;
+    }
+    Ok(())
+}
+
+async fn await_the_job(plain: &Plain) -> Result<()> {
     let ended = retry(PATIENCE, "waiting for the Job", || async {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         let status = plain.kubectl("-n nodeproof get job nodeproof").await?;

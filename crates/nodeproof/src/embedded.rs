@@ -1,0 +1,6 @@
+//! What the build script has put into the binary.
+
+use nodeproof_runner::Agent;
+
+pub const AGENT: Agent = include!(concat!(env!("OUT_DIR"), "/agent.rs"));
+pub const WEB_APP: nodeproof_server::Assets = include!(concat!(env!("OUT_DIR"), "/web.rs"));
