@@ -75,7 +75,7 @@ fn expand(tree: &str) -> Vec<String> {
 /// The files of a crate that lead back to themselves. A re-export counts as the file that it comes from.
 fn in_circles(source: &Path) -> Result<Vec<String>> {
     let (uses, inline, mut modules) =
-        (Regex::new(r"(pub\S* )?\buse ([^;]+);")?, Regex::new(r"\w+(::\w+)+")?, BTreeMap::new());
+        (Regex::new(r"(pub\S* )?\buse ([\w\s:{},*]+);")?, Regex::new(r"\w+(::\w+)+")?, BTreeMap::new());
     read_modules(source, &[], &mut modules)?;
     let absolute = |from: &Module, path: &str| {
         let (mut at, mut parts) = (from.clone(), path.split("::").map(str::to_owned).peekable());

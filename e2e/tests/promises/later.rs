@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use nodeproof_e2e::{Sandbox, fixture, holds};
-use nodeproof_model::Verdict;
+use nodeproof_model::{Run, Verdict};
 
 #[tokio::test]
 async fn it_is_shown_compared_and_handed_on_whole() -> Result<()> {
@@ -30,7 +30,10 @@ async fn an_unknown_event_is_named_and_a_damaged_one_is_not_taken_for_that() -> 
     let (stored, directory) = (sandbox.put_later()?, sandbox.store().join("later"));
     fs::remove_file(directory.join("run.json"))?;
     let run = sandbox.probe("show later", 0).await?;
-    assert_eq!((run.verdict, serde_json::json!(run.results)), (Verdict::Fail, stored["results"].clone()));
+    // Folding puts the unknown probe last.
+    let mut results = serde_json::from_value::<Run>(stored)?.results;
+    results.sort_by_key(|result| (result.step, result.node.clone(), result.probe));
+    assert_eq!((run.verdict, run.results), (Verdict::Fail, results));
     assert!(sandbox.run("show later").await?.expect(0)?.contains("does not know the event `soaked`"));
 
     let mut down = sandbox.command("down --all")?;

@@ -14,7 +14,7 @@ const TITLES: &[&str] = &["Path", "Nodes", "Target", "Sent", ">Attempts", ">Wait
 
 /// Where a link names no node, or one that has no such result, the node on which the probe did worst.
 pub fn choose<'a>(run: &'a Run, node: &str, probe: &str) -> Option<&'a ProbeResult> {
-    let probe = probe.parse().ok()?;
+    let probe = run.probes().into_iter().find(|one| one.to_string() == probe)?;
     let trouble = |one: &&ProbeResult| {
         (one.status == Status::Fail, one.status.is_bad(), one.observations.iter().any(was_waited_for))
     };

@@ -42,7 +42,6 @@ pub(crate) async fn undo(session: &Session<'_>, faults: &[Fault]) -> Result<()> 
     let (access, mut outcome) = (session.cluster.dial().await?, Ok(()));
     for at in targets(session, &access.client, faults.iter()).iter().rev() {
         // Stored runs and JUnit reports have the step under this name.
-        // Stored runs have the step under this name.
         let name = format!("mend {}", at.code);
         outcome = outcome.and(session.recorder.step(&name, Some(&at.node.name), faults::undo(at)).await);
     }

@@ -1,0 +1,81 @@
+//! Which workers a round releases, against an API server that holds two tainted nodes.
+
+use std::sync::{Arc, mpsc};
+
+use anyhow::Result;
+use http::{Method, Request, Response};
+use kube::client::Body;
+use nodeproof_model::{ErrorKind, Finding, Observation, Outcome, Path, Probe, Verdict};
+use nodeproof_probe::{Options, Report};
+use nodeproof_verify::{Release, Verifier};
+use serde_json::{Value, json};
+
+/// Every probe passes on `a` and `b`, but for what `change` does to b's storage. Gives each patch with its node.
+async fn conclude(only: &[Probe], change: impl Fn(Finding) -> Option<Finding>) -> (Result<Verdict>, Vec<Value>) {
+    let ((made, patches), mut report) = (mpsc::channel(), Report::default());
+    let server = tower::service_fn(move |request: Request<Body>| {
+        let made = made.clone();
+        async move {
+            let name = request.uri().path().replace("/api/v1/nodes/", "");
+            if request.method() == Method::PATCH {
+                let patch: Value = serde_json::from_slice(&request.into_body().collect_bytes().await?)?;
+                made.send(json!([name, patch["metadata"]["resourceVersion"], patch["spec"]["taints"]]))?;
+            }
+            let taints = ["new", "gpu"].map(|key| json!({ "key": key, "effect": "NoSchedule" }));
+            let node = json!({ "metadata": { "name": name, "resourceVersion": "7" }, "spec": { "taints": taints } });
+            anyhow::Ok(Response::new(Body::from(node.to_string().into_bytes())))
+        }
+    });
+    for (node, probe) in ["a", "b"].into_iter().flat_map(|node| Probe::ALL.iter().map(move |probe| (node, *probe))) {
+        let finding = Finding::observed(probe, node, vec![Observation::new(Path::Write, node, Ok(String::new()))]);
+        report.findings.extend(if (node, probe) == ("b", Probe::Storage) { change(finding) } else { Some(finding) });
+    }
+    let mut options = Options::new("agent", ["a", "b"]);
+    (options.only, options.concurrency) = (only.to_vec(), 1);
+    let verifier = Verifier {
+        workers: options.nodes.clone(),
+        options,
+        known: Vec::new(),
+        reported: Vec::new(),
+        flags: String::new(),
+        release: Release::Taint("new".to_owned()),
+        listener: Arc::new(|_| ()),
+        cancel: Default::default(),
+    };
+    let verdict = verifier.conclude(Some(&kube::Client::new(server, "default")), report).await;
+    (verdict, patches.try_iter().collect())
+}
+
+fn released(node: &str) -> Value {
+    json!([node, "7", [{ "key": "gpu", "effect": "NoSchedule" }]])
+}
+
+#[tokio::test]
+async fn a_whole_pass_takes_off_that_taint_alone() {
+    let (verdict, patches) = conclude(&[], Some).await;
+    assert_eq!((verdict.unwrap(), patches), (Verdict::Pass, vec![released("a"), released("b")]));
+}
+
+#[tokio::test]
+async fn a_choice_of_probes_releases_no_one() {
+    let (verdict, patches) = conclude(&[Probe::Dns], Some).await;
+    assert_eq!((verdict.unwrap(), patches), (Verdict::Pass, vec![]));
+}
+
+#[tokio::test]
+async fn a_worker_that_fails_keeps_its_taint() {
+    let failed = Observation::new(Path::Write, "b", Err(ErrorKind::Io.error("full")));
+    let (verdict, patches) =
+        conclude(&[], |_| Some(Finding::observed(Probe::Storage, "b", vec![failed.clone()]))).await;
+    assert_eq!((verdict.unwrap(), patches), (Verdict::Fail, vec![released("a")]));
+}
+
+#[tokio::test]
+async fn so_does_one_that_was_not_seen_whole() {
+    let unseen = Finding::new(Probe::Storage, "b", Outcome::Error { message: "no answer".to_owned() });
+    let (verdict, patches) = conclude(&[], |_| Some(unseen.clone())).await;
+    assert_eq!(verdict.unwrap_err().to_string(), "storage could not be probed on b: no answer");
+    assert_eq!(patches, [released("a")]);
+    let (verdict, patches) = conclude(&[], |_| None).await;
+    assert_eq!((verdict.unwrap(), patches), (Verdict::Error, vec![released("a")]));
+}
