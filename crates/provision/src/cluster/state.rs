@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -117,17 +118,17 @@ pub struct Claim {
 impl Claim {
     /// Gives `None` if another process has the claim.
     pub fn take(home: &Home, name: &str) -> Result<Option<Claim>> {
-        // Whoever only asks whether it is held has the lock for an instant.
-        for _ in 0..5 {
+        let start = Instant::now();
+        loop {
             let directory = home.state(&format!("clusters/{name}"))?;
             match Lock::try_exclusive(&directory.join("lock")) {
                 Ok(Some(lock)) if directory.exists() => return Ok(Some(Claim { directory, _lock: lock })),
                 Err(error) if directory.exists() => return Err(error),
-                // Its holder may have just forgotten it.
-                _ => std::thread::sleep(std::time::Duration::from_millis(10)),
+                _ if Claim::is_held(home, name)? || start.elapsed() > Lock::INSTANT => return Ok(None),
+                // Someone is only asking whether it is held, or its holder has just forgotten it.
+                _ => std::thread::sleep(Duration::from_millis(10)),
             }
         }
-        Ok(None)
     }
 
     pub fn is_held(home: &Home, name: &str) -> Result<bool> {
@@ -149,5 +150,20 @@ impl Claim {
         // What stays is taken for a leftover later.
         let _ = fs::remove_dir_all(gone);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_who_is_slow_to_ask_about_a_claim_does_not_have_it() {
+        let root = tempfile::tempdir().unwrap();
+        let home = Home::at(root.path());
+        let asking = Lock::try_shared(&home.state("clusters/c").unwrap().join("lock")).unwrap();
+        std::thread::spawn(move || (std::thread::sleep(Duration::from_millis(200)), drop(asking)));
+        let claim = Claim::take(&home, "c").unwrap();
+        assert!(claim.is_some() && Claim::take(&home, "c").unwrap().is_none());
     }
 }

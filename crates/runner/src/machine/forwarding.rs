@@ -39,17 +39,17 @@ fn port(directory: &Path) -> Option<u16> {
     fs::read_to_string(directory.join(PORT)).ok()?.parse().ok()
 }
 
-fn is_alive(directory: &Path) -> Result<bool> {
-    Ok(Lock::try_shared(&directory.join(ALIVE))?.is_none())
+fn is_alive(directory: &Path) -> bool {
+    Lock::is_held(&directory.join(ALIVE))
 }
 
 async fn start(directory: &Path, cluster: &str) -> Result<u16> {
     let _starting = Lock::wait(&directory.join("forwarder-start.lock"), 2 * PATIENCE).await?;
     let listens = || async {
-        let port = port(directory).filter(|_| is_alive(directory).unwrap_or(false)).context("it has not started")?;
+        let port = port(directory).filter(|_| is_alive(directory)).context("it has not started")?;
         Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.map(|_| port)?)
     };
-    if is_alive(directory)? {
+    if is_alive(directory) {
         return retry(PATIENCE, "waiting for the forwarder", listens).await;
     }
     let mut command = Command::new(std::env::current_exe()?);
@@ -67,7 +67,7 @@ pub(crate) async fn stop(directory: &Path) -> Result<()> {
     retry(PATIENCE, "waiting for the forwarder to stop", || async {
         // It may never have been there.
         let _ = fs::remove_file(directory.join(PORT));
-        ensure!(!is_alive(directory)?, "it is still running");
+        ensure!(!is_alive(directory), "it is still running");
         Ok(())
     })
     .await
