@@ -137,6 +137,8 @@ impl Nested {
         for outer in ["RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
             cargo.env_remove(outer);
         }
+        // ring's build script watches this, and it differs between clippy's builds and the others.
+        cargo.env_remove("OUT_DIR");
         ensure!(cargo.envs(variables.iter().copied()).status()?.success(), "building nodeproof-{name} failed");
         let results = directory.join(target).join(name);
         // Just the files that the compiler has read, so that code which a feature leaves out builds nothing again.

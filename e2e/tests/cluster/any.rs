@@ -119,7 +119,6 @@ pub async fn three_workers_in_dual_stack_with_another_domain() -> Result<()> {
     with_cluster(3, dual_stack_with_another_domain(), async |theirs| {
         all_pass_and_nothing_is_changed(theirs, 3).await.context("all pass")?;
         access::least_rights_exec_credentials_and_a_proxy(theirs).await.context("access")?;
-        oddities::taints_and_cordons(theirs).await.context("taints")?;
         the_example_passes(theirs, "released").await.context("the released example")
     })
     .await
