@@ -14,7 +14,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: { name: nodeproof }
 rules:
-  # For --pull-secret, add create on secrets here, and get on that one Secret by a Role in its namespace.
+  # For --pull-secret, add get on that one Secret by a Role in its namespace.
   # For --release-taint, add get and patch on nodes.
   # generated: permissions
   - { apiGroups: [""], resources: [nodes], verbs: [list, watch] }
@@ -71,7 +71,7 @@ spec:
         !object.metadata.?labels['pod-security.kubernetes.io/enforce-version'].hasValue()
       message: nodeproof's namespaces enforce the latest version of that level
     - expression: >-
-        variables.made != 'services' ||
+        request.resource.resource != 'services' || !(request.operation in ['CREATE', 'UPDATE']) ||
         object.spec.type in ['ClusterIP', 'NodePort'] && !has(object.spec.externalIPs)
       message: nodeproof's Services take no address outside the cluster
     - expression: >-

@@ -49,8 +49,11 @@ fn needs(declared: &Declaration) -> Vec<Probe> {
 fn the_model_knows_the_probes() -> Result<()> {
     let list = |probes: Vec<Probe>| probes.iter().map(|it| format!("Probe::{it:?}")).collect::<Vec<_>>().join(", ");
     let mut text = "// `cargo xtask generate` writes this from crates/probe/src/probes.\n".to_owned();
-    text += &format!("const ALL: &[Probe] = &[{}];\n", list(DECLARATIONS.iter().map(|it| it.probe).collect()));
-    text += "const TRAITS: [Traits; ALL.len()] = [\n";
+    let usual = DECLARATIONS.iter().take_while(|declared| !declared.soaks()).count();
+    ensure!(DECLARATIONS[usual..].iter().all(Declaration::soaks), "the probes that soak come last");
+    text += &format!("const IN_EVERY_ROUND: usize = {usual};\n");
+    text += &format!("const DECLARED: &[Probe] = &[{}];\n", list(DECLARATIONS.iter().map(|it| it.probe).collect()));
+    text += "const TRAITS: [Traits; DECLARED.len()] = [\n";
     for declared @ Declaration { probe, layer, proves, advice, paths, .. } in DECLARATIONS {
         ensure!(
             !proves.is_empty() && !advice.is_empty() && !paths.is_empty() && *layer < u8::MAX,
@@ -95,7 +98,7 @@ fn the_manual_has_the_probes() -> Result<()> {
 #[test]
 fn the_cluster_role_has_the_permissions() -> Result<()> {
     let mut rules: Vec<(String, Vec<&str>)> = Vec::new();
-    for permission @ Permission { verb, group, resource, .. } in Permission::all() {
+    for permission @ Permission { verb, group, resource, .. } in Permission::all().chain(Permission::optional()) {
         let name = permission.resource_name().map(|name| format!(", resourceNames: [{name}]")).unwrap_or_default();
         let what = format!("apiGroups: [{group:?}], resources: [{resource}]{name}");
         match rules.iter_mut().find(|(known, _)| *known == what) {

@@ -5,6 +5,7 @@ mod detail;
 mod heading;
 mod lifecycle;
 mod matrix;
+mod measures;
 mod mesh;
 mod timeline;
 
@@ -34,6 +35,7 @@ pub fn page(id: &str) -> AnyView {
         let tried = [
             matrix::view(&run, running, stage, chosen),
             maybe(chosen.map(|result| detail::view(&run, running, result))),
+            measures::view(&run),
             boxed("pair", [mesh::view(&run), timeline::view(&whole)].into_iter().flatten()),
         ];
         all([

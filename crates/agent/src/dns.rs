@@ -3,12 +3,14 @@
 use std::{
     fs,
     net::{IpAddr, SocketAddr},
+    time::Duration,
 };
 
 use hickory_proto::{
     op::{Message, Query, ResponseCode},
     rr::{Name, RecordType},
 };
+use nodeproof_agent::measure::{Answer, BRIEF, Resent, Tried};
 use nodeproof_names::{ErrorKind, ProbeError, Protocol};
 
 use crate::net;
@@ -18,6 +20,30 @@ pub struct Resolver {
     pub search: Vec<String>,
     ndots: usize,
 }
+
+/// What the servers said of a name.
+#[derive(Default)]
+struct Found {
+    /// The first candidate that has addresses, and those addresses.
+    name: String,
+    addresses: Vec<IpAddr>,
+    /// Of the candidates before it, each once.
+    codes: Vec<ResponseCode>,
+    resent: Option<Resent>,
+}
+
+impl Found {
+    fn codes(&self) -> String {
+        self.codes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    fn shown(&self) -> String {
+        let addresses: Vec<String> = self.addresses.iter().take(4).map(IpAddr::to_string).collect();
+        format!("{} is {}", self.name, addresses.join(", "))
+    }
+}
+
+const EITHER: &[RecordType] = &[RecordType::A, RecordType::AAAA];
 
 impl Resolver {
     pub fn of_pod() -> Self {
@@ -50,31 +76,37 @@ impl Resolver {
         names
     }
 
-    /// The first candidate that has addresses, and those addresses.
-    fn lookup(&self, name: &str, kind: RecordType, protocol: Protocol) -> Result<(String, Vec<IpAddr>), ProbeError> {
-        let mut codes = Vec::new();
-        for candidate in self.candidates(name) {
-            let reply = self.ask(&candidate, kind, protocol)?;
-            let addresses: Vec<IpAddr> = reply.answers.iter().filter_map(|record| record.data.ip_addr()).collect();
-            if reply.metadata.response_code == ResponseCode::NoError && !addresses.is_empty() {
-                return Ok((candidate, addresses));
-            }
-            let code = reply.metadata.response_code.to_string();
-            if !codes.contains(&code) {
-                codes.push(code);
+    /// Asks for each kind of record in turn, until there is an address.
+    async fn lookup(&self, name: &str, kinds: &[RecordType], how: How) -> Result<Found, ProbeError> {
+        let mut found = Found::default();
+        for &kind in kinds {
+            for candidate in self.candidates(name) {
+                let (reply, resent) = self.ask(&candidate, kind, how).await?;
+                let (code, addresses) = (reply.metadata.response_code, reply.answers.iter());
+                let addresses: Vec<IpAddr> = addresses.filter_map(|record| record.data.ip_addr()).collect();
+                found.resent = found.resent.or(resent);
+                if code == ResponseCode::NoError && !addresses.is_empty() {
+                    return Ok(Found { name: candidate, addresses, ..found });
+                }
+                found.codes.extend((!found.codes.contains(&code)).then_some(code));
             }
         }
-        Err(ErrorKind::Resolve.error(format!("no address for {name} ({})", codes.join(", "))))
+        Ok(found)
     }
 
-    fn ask(&self, name: &str, kind: RecordType, protocol: Protocol) -> Result<Message, ProbeError> {
+    async fn ask(&self, name: &str, kind: RecordType, how: How) -> Result<(Message, Option<Resent>), ProbeError> {
         let mut query = Message::query();
         query.metadata.recursion_desired = true;
         query.add_query(Query::query(Name::from_ascii(name).map_err(|error| ErrorKind::Resolve.error(error))?, kind));
         let mut outcome = Err(ErrorKind::Resolve.error("resolv.conf names no server"));
-        for &server in &self.servers {
-            outcome = send(server, protocol, &query);
-            if outcome.is_ok() {
+        for (place, &server) in self.servers.iter().enumerate() {
+            outcome = match send(server, &query, how).await {
+                Ok((reply, _)) if reply.metadata.truncation => send(server, &query, (Protocol::Tcp, how.1)).await,
+                outcome => outcome,
+            };
+            if let Ok((_, resent)) = &mut outcome {
+                // A pod would have waited for the servers before this one.
+                *resent = resent.or((place > 0).then_some(Resent::Request));
                 break;
             }
         }
@@ -82,42 +114,53 @@ impl Resolver {
     }
 
     /// `host` is an address or a name. Any trouble is DNS's, whatever its kind, and is reported as such.
-    pub fn address_of(&self, host: &str) -> Result<IpAddr, ProbeError> {
+    pub async fn address_of(&self, host: &str) -> Result<IpAddr, ProbeError> {
         if let Ok(address) = host.parse() {
             return Ok(address);
         }
-        let (_, addresses) = match self.lookup(host, RecordType::A, Protocol::Udp) {
-            Err(error) if error.kind == ErrorKind::Resolve => self.lookup(host, RecordType::AAAA, Protocol::Udp),
-            outcome => outcome,
-        }
-        .map_err(|error| ErrorKind::Resolve.error(format!("looking up {host}: {}", error.message)))?;
-        addresses.first().copied().ok_or_else(|| ErrorKind::Resolve.error(format!("no address for {host}")))
+        let trouble = |why: &str| ErrorKind::Resolve.error(format!("looking up {host}: {why}"));
+        let found = self.lookup(host, EITHER, (Protocol::Udp, BRIEF)).await.map_err(|error| trouble(&error.message))?;
+        found.addresses.first().copied().ok_or_else(|| trouble(&format!("no address ({})", found.codes())))
     }
 
-    pub fn check(&self, name: &str, protocol: Protocol, expect: Option<IpAddr>) -> Result<String, ProbeError> {
-        let kind = if expect.is_some_and(|address| address.is_ipv6()) { RecordType::AAAA } else { RecordType::A };
-        let (found, addresses) = self.lookup(name, kind, protocol)?;
-        let shown = addresses.iter().take(4).map(IpAddr::to_string).collect::<Vec<_>>().join(", ");
+    pub async fn check(&self, name: &str, protocol: Protocol, expect: Option<IpAddr>, patience: Duration) -> Tried {
+        let kinds = expect.map_or(EITHER, |address| if address.is_ipv4() { &EITHER[..1] } else { &EITHER[1..] });
+        let found = self.lookup(name, kinds, (protocol, patience)).await?;
         match expect {
-            Some(wanted) if addresses != [wanted] => {
-                Err(ErrorKind::WrongAnswer.error(format!("{found} is {shown}, not {wanted}")))
+            _ if found.addresses.is_empty() => {
+                Err(ErrorKind::Resolve.error(format!("no address for {name} ({})", found.codes())))
             }
-            _ => Ok(format!("{found} is {shown}")),
+            Some(wanted) if found.addresses != [wanted] => {
+                Err(ErrorKind::WrongAnswer.error(format!("{}, not {wanted}", found.shown())))
+            }
+            _ => Ok(Answer { text: found.shown(), resent: found.resent }),
+        }
+    }
+
+    /// Silence is no denial, and nor is a server that has failed.
+    pub async fn denies(&self, name: &str) -> Tried {
+        match self.lookup(name, EITHER, (Protocol::Udp, BRIEF)).await? {
+            found if !found.addresses.is_empty() => Err(ErrorKind::NotDenied.error(found.shown())),
+            found if found.codes.contains(&ResponseCode::ServFail) => {
+                Err(ErrorKind::Resolve.error(format!("the server could not tell ({})", found.codes())))
+            }
+            found => Ok(format!("no address ({})", found.codes()).into()),
         }
     }
 }
 
-fn send(server: SocketAddr, protocol: Protocol, query: &Message) -> Result<Message, ProbeError> {
+/// The protocol, and the time to wait for each server.
+type How = (Protocol, Duration);
+
+async fn send(server: SocketAddr, query: &Message, how: How) -> Result<(Message, Option<Resent>), ProbeError> {
     let bytes = query.to_vec().map_err(|error| ErrorKind::Resolve.error(error))?;
-    let reply = Message::from_vec(&net::exchange(server, protocol, &bytes)?)
+    let (reply, resent) = net::exchange(server, how.0, &bytes, how.1).await?;
+    let reply = Message::from_vec(&reply)
         .map_err(|error| ErrorKind::WrongAnswer.error(format!("the reply is not DNS: {error}")))?;
     if reply.metadata.id != query.metadata.id {
         return Err(ErrorKind::WrongAnswer.error("the reply is to another query"));
     }
-    if reply.metadata.truncation && protocol == Protocol::Udp {
-        return send(server, Protocol::Tcp, query);
-    }
-    Ok(reply)
+    Ok((reply, resent))
 }
 
 #[cfg(test)]
@@ -158,11 +201,23 @@ mod tests {
         assert_eq!(resolver.candidates("a."), ["a."]);
     }
 
-    #[test]
-    fn the_answer_is_checked() {
-        let check = |name, expect: &str| resolver().check(name, Protocol::Udp, expect.parse().ok());
-        assert_eq!(check("web", "192.0.2.7").unwrap(), "web.svc.corp. is 192.0.2.7");
-        assert_eq!(check("web", "192.0.2.8").unwrap_err().kind, ErrorKind::WrongAnswer);
-        assert_eq!(check("web.", "").unwrap_err().kind, ErrorKind::Resolve);
+    #[tokio::test]
+    async fn the_answer_is_checked() {
+        let check =
+            async |name, expect: &str| resolver().check(name, Protocol::Udp, expect.parse().ok(), 30 * BRIEF).await;
+        assert_eq!(check("web", "192.0.2.7").await.unwrap(), "web.svc.corp. is 192.0.2.7".to_owned().into());
+        assert_eq!(check("web", "192.0.2.8").await.unwrap_err().kind, ErrorKind::WrongAnswer);
+        assert_eq!(check("web.", "").await.unwrap_err().kind, ErrorKind::Resolve);
+    }
+
+    #[tokio::test]
+    async fn a_dead_server_is_no_denial_and_a_second_one_does_not_hide_it() {
+        assert!(resolver().denies("db").await.is_ok());
+        assert_eq!(resolver().denies("web").await.unwrap_err().kind, ErrorKind::NotDenied);
+        let dead = "127.0.0.1:1".parse().unwrap();
+        assert_eq!(Resolver::at(dead).denies("db").await.unwrap_err().kind, ErrorKind::Refused);
+        let mut both = resolver();
+        both.servers.insert(0, dead);
+        assert_eq!(both.check("web", Protocol::Udp, None, 30 * BRIEF).await.unwrap().resent, Some(Resent::Request));
     }
 }

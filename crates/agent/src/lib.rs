@@ -1,28 +1,36 @@
-//! The protocol between the probes and the agent.
+//! The protocol between the probes and the agent, and the way in which both measure a path.
 //!
-//! A [`Request`] reaches the agent as JSON in its arguments. The [`Reply`] comes back on standard
+//! A [`Request`] reaches the agent as a line of a session, or as JSON in its arguments. Results come back on standard
 //! output or as the pod's termination message, never over the network that is under test.
 
+pub mod measure;
 #[cfg(feature = "observe")]
 mod observe;
+mod task;
 
-use std::net::{IpAddr, SocketAddr};
+use std::{net::IpAddr, time::Duration};
 
-use nodeproof_names::{ProbeError, Protocol};
+pub use measure::{Sample, Sampling};
+use nodeproof_names::ProbeError;
 use serde::{Deserialize, Serialize};
+pub use task::{Control, Task};
 
 /// Where the agent lies in its image.
 pub const PATH_IN_IMAGE: &str = "/nodeproof-agent";
 /// The variable that tells a serving agent what to call itself in its answers.
 pub const IDENTITY_VARIABLE: &str = "NODEPROOF_IDENTITY";
+/// The variable that holds the container's memory limit in bytes, as the API server has admitted it.
+pub const MEMORY_VARIABLE: &str = "NODEPROOF_MEMORY_LIMIT";
 /// The TCP and UDP port on which `serve` answers.
 pub const PORT: u16 = 8080;
 /// A second TCP port, for a policy to close while the first stays open.
 pub const GUARDED_PORT: u16 = 8081;
-/// The smallest payload. The first half of a reply is the answering pod's identity.
+/// Where `serve` answers HTTP with its identity. Webhooks that are built with controller-runtime listen here.
+pub const HTTP_PORT: u16 = 9443;
+/// The smallest payload. The first half of a reply says which pod answered, and whom.
 pub const SMALL_PAYLOAD: u32 = 128;
 /// The results of so many tasks fit in the 4 KB of a termination message.
-pub const TASKS_PER_MESSAGE: usize = 12;
+pub const TASKS_PER_MESSAGE: usize = 8;
 
 /// Tasks to carry out at the same time, each retried until it works or the deadline passes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,52 +39,11 @@ pub struct Request {
     pub tasks: Vec<Task>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Task {
-    /// Sends `size` bytes to a serving agent, which must be `expect` and must send them back.
-    Echo {
-        address: SocketAddr,
-        protocol: Protocol,
-        size: u32,
-        expect: String,
-    },
-    /// Opens a TCP connection and no more.
-    Connect {
-        address: SocketAddr,
-    },
-    /// Opens a tunnel to `host` through the proxy that the environment names for it, if it names one.
-    Proxy {
-        host: String,
-        port: u16,
-    },
-    /// Asks the API server who we are, with the pod's token and CA. `host` is an address or a name.
-    Api {
-        host: String,
-        port: u16,
-        user: String,
-    },
-    /// Looks a name up at `server`, or else as glibc would with the pod's `resolv.conf`.
-    Dns {
-        server: Option<SocketAddr>,
-        protocol: Protocol,
-        name: String,
-        expect: Option<IpAddr>,
-    },
-    /// Works once `guarded` cannot be connected to while `control` answers before and after.
-    Denied {
-        guarded: SocketAddr,
-        control: SocketAddr,
-        expect: String,
-    },
-    Write {
-        path: String,
-        content: String,
-    },
-    Read {
-        path: String,
-        content: String,
-    },
+impl Request {
+    /// For how long it may go on, but for the few seconds of an attempt that began just before the deadline.
+    pub fn longest(&self) -> Duration {
+        Duration::from_millis(self.deadline_ms) + self.tasks.iter().map(Task::overtime).max().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,6 +51,15 @@ pub struct Reply {
     pub pod: PodInfo,
     /// One for each task, in the same order.
     pub results: Vec<TaskResult>,
+}
+
+/// A line of a session, in either direction.
+///
+/// The agent begins with a [`PodInfo`], and sends an empty line now and then so that no proxy takes it for idle.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Numbered<T> {
+    pub id: u64,
+    pub body: T,
 }
 
 /// What the agent sees of its own pod.
@@ -97,14 +73,31 @@ pub struct PodInfo {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskResult {
+    /// Until it first worked.
     pub attempts: u32,
-    /// The length of the last attempt.
+    /// The length of the last of those attempts.
     pub latency_us: u64,
+    /// Until it first worked, or was given up.
     pub elapsed_ms: u64,
     pub end: Result<String, ProbeError>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<Sample>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits_per_second: Option<u64>,
+    /// For how long the agent itself got no CPU, if that is enough to explain a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalled_ms: Option<u64>,
 }
 
-/// The line that `serve` logs once it listens.
+impl TaskResult {
+    /// A single attempt that took no time.
+    pub fn of(end: Result<String, ProbeError>) -> TaskResult {
+        let (sample, bits_per_second, stalled_ms) = (None, None, None);
+        TaskResult { attempts: 1, latency_us: 0, elapsed_ms: 0, end, sample, bits_per_second, stalled_ms }
+    }
+}
+
+/// The line that `serve` logs once it listens, and its answer over HTTP.
 pub fn greeting(identity: &str) -> String {
     format!("serving as {identity}")
 }

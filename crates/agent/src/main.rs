@@ -1,21 +1,36 @@
 //! The program in probe pods. It is static, needs no privilege and talks only to whom it is told to.
+//!
+//! It works on one thread, so that it runs under any limit on processes and can name that limit.
 
 mod api;
+mod denial;
 mod dns;
 mod echo;
+mod files;
+mod http;
+mod limits;
 mod net;
 mod proxy;
+mod server;
+mod session;
 mod tasks;
 
 use std::{env, fs, process::ExitCode};
 
-use nodeproof_agent::{GUARDED_PORT, IDENTITY_VARIABLE, PORT, PodInfo, Reply};
+use nodeproof_agent::{GUARDED_PORT, HTTP_PORT, IDENTITY_VARIABLE, PORT, PodInfo, Reply};
+use tokio::signal::unix::{SignalKind, signal};
 
-const USAGE: &str = "usage: nodeproof-agent serve | run REQUEST | once REQUEST | relay ADDRESS | refuse ADDRESS";
+const USAGE: &str = "usage: nodeproof-agent serve | session | run REQUEST | once REQUEST | linger REQUEST \
+                     | relay ADDRESS | refuse ADDRESS";
+
+type Failure = Box<dyn std::error::Error>;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    match command(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    limits::take_all_open_files();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::from);
+    match runtime.and_then(|runtime| runtime.block_on(command(&arguments))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error}");
@@ -24,26 +39,37 @@ fn main() -> ExitCode {
     }
 }
 
-fn command(arguments: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
+async fn command(arguments: &[&str]) -> Result<(), Failure> {
     let identity = env::var(IDENTITY_VARIABLE).unwrap_or_default();
     match arguments {
         ["serve"] => {
-            let servers = [echo::listen(PORT, &identity)?, echo::listen(GUARDED_PORT, &identity)?];
+            let mut stop = signal(SignalKind::terminate())?;
+            server::listen(PORT, &identity).await?;
+            server::listen(GUARDED_PORT, &identity).await?;
+            server::listen_for_http(HTTP_PORT, &identity).await?;
             println!("{}", nodeproof_agent::greeting(&identity));
-            for server in servers {
-                server.thread.join().map_err(|_| "the server stopped")?;
-            }
+            stop.recv().await;
         }
-        [mode @ ("run" | "once"), request] => {
-            let results = tasks::run_all(&serde_json::from_str(request)?);
+        ["session"] => session::hold(describe(identity)).await?,
+        // `linger` is `once`, but if all went well it stays until its pod is deleted.
+        [mode @ ("run" | "once" | "linger"), request] => {
+            let mut stop = signal(SignalKind::terminate())?;
+            let results = tokio::select! {
+                results = tasks::run_all(serde_json::from_str(request)?) => results,
+                _ = stop.recv() => return Err("told to stop".into()),
+            };
+            let lingers = *mode == "linger" && results.iter().all(|result| result.end.is_ok());
             let reply = serde_json::to_string(&Reply { pod: describe(identity), results })?;
             println!("{reply}");
-            if *mode == "once" {
+            if *mode != "run" {
                 fs::write("/dev/termination-log", reply)?;
+            }
+            if lingers {
+                stop.recv().await;
             }
         }
         ["relay", address] => net::relay(address.parse()?)?,
-        ["refuse", address] => proxy::refuse(address.parse()?)?,
+        ["refuse", address] => proxy::refuse(address.parse()?).await?,
         _ => return Err(USAGE.into()),
     }
     Ok(())

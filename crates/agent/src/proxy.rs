@@ -1,17 +1,15 @@
 //! HTTP proxies: trying the one that the environment names, and playing one that refuses.
 
-use std::{
-    env,
-    io::{self, Read, Write},
-    net::{SocketAddr, TcpListener},
-};
+use std::{env, io, net::SocketAddr};
 
+use nodeproof_agent::measure::BRIEF;
 use nodeproof_names::{ErrorKind, ProbeError};
+use tokio::net::TcpListener;
 
-use crate::{dns::Resolver, net};
+use crate::{dns::Resolver, http, net, server};
 
 /// Does what kubeadm would do for `https://host:port`, up to the point where TLS begins.
-pub fn tunnel(host: &str, port: u16) -> Result<String, ProbeError> {
+pub async fn tunnel(host: &str, port: u16) -> Result<String, ProbeError> {
     let variable = |name: &str| {
         [name.to_owned(), name.to_lowercase()]
             .iter()
@@ -25,6 +23,7 @@ pub fn tunnel(host: &str, port: u16) -> Result<String, ProbeError> {
     let authority = proxy.split_once("://").map_or(&*proxy, |(_, rest)| rest).rsplit('@').next().unwrap_or_default();
     let authority = authority.trim_end_matches('/');
     connect(authority, host, port)
+        .await
         .map_err(|error| error.kind.error(format!("the proxy {authority}: {}", error.message)))
 }
 
@@ -36,37 +35,21 @@ fn is_exempt(host: &str, list: &str) -> bool {
     })
 }
 
-fn connect(proxy: &str, host: &str, port: u16) -> Result<String, ProbeError> {
+async fn connect(proxy: &str, host: &str, port: u16) -> Result<String, ProbeError> {
     let (name, proxy_port) =
         proxy.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?))).unwrap_or((proxy, 80));
     let name = if name == "localhost" { "127.0.0.1" } else { name.trim_matches(['[', ']']) };
-    let mut stream = net::connect((Resolver::of_pod().address_of(name)?, proxy_port).into(), net::ATTEMPT)?;
-    write!(stream, "CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n").map_err(net::typed)?;
-    let mut status = [0; 12];
-    stream.read_exact(&mut status).map_err(net::typed)?;
-    match &status[9..] {
-        b"200" => Ok(format!("tunnelled through {proxy}")),
-        code => Err(ErrorKind::Http.error(format!("answered HTTP {}", code.escape_ascii()))),
+    let (stream, _) = net::connect((Resolver::of_pod().address_of(name).await?, proxy_port).into(), BRIEF).await?;
+    match http::ask(stream, &format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n"), BRIEF).await? {
+        (200, _) => Ok(format!("tunnelled through {proxy}")),
+        (code, _) => Err(ErrorKind::Http.error(format!("answered HTTP {code}"))),
     }
 }
 
 /// Answers every request with 403, as a company's proxy does for a host that it does not know.
-pub fn refuse(address: SocketAddr) -> io::Result<()> {
-    for mut stream in TcpListener::bind(address)?.incoming().flatten() {
-        let mut answer = || {
-            net::limit(&stream, net::ATTEMPT)?;
-            let mut request = Vec::new();
-            while !request.ends_with(b"\r\n\r\n") && request.len() < 8192 {
-                let mut byte = [0];
-                stream.read_exact(&mut byte)?;
-                request.extend(byte);
-            }
-            stream.write_all(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
-        };
-        // A client that hangs up needs no answer.
-        let _ = answer();
-    }
-    Ok(())
+pub async fn refuse(address: SocketAddr) -> io::Result<()> {
+    server::accept(TcpListener::bind(address).await?, |stream| http::respond(stream, "403 Forbidden", String::new()))?;
+    std::future::pending().await
 }
 
 #[cfg(test)]

@@ -34,6 +34,9 @@ pub struct Summary {
     pub job_url: Option<String>,
     pub fallbacks: usize,
     pub workers: Vec<Verdict>,
+    /// The nodes that were asked for and not probed.
+    #[serde(default)]
+    pub left_out: usize,
     pub causes: Vec<String>,
     /// The worst status that each probe has on any node.
     pub probes: BTreeMap<Probe, Status>,
@@ -67,6 +70,7 @@ impl Summary {
             job_url: environment.job_url.clone(),
             fallbacks: environment.fallbacks.len(),
             workers: run.workers.iter().map(|worker| worker.verdict).collect(),
+            left_out: run.left_out().len(),
             causes: run.causes.iter().map(|cause| cause.code.clone()).collect(),
             probes,
             symptoms: signature::symptoms(run),

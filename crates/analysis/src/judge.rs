@@ -5,7 +5,10 @@
 mod blame;
 mod case;
 mod causes;
+mod culprits;
 mod diagnosis;
+mod explains;
+mod failure;
 mod round;
 mod status;
 #[cfg(test)]
@@ -23,7 +26,7 @@ pub fn judge(round: Round) -> Judgement {
     let known = &Known::of(round);
     let failures = blame::assign(known);
     let causes = diagnosis::name(known, &failures);
-    let mut of_finding: HashMap<*const Finding, Vec<&blame::Failure>> = HashMap::new();
+    let mut of_finding: HashMap<*const Finding, Vec<&failure::Failure>> = HashMap::new();
     failures.iter().for_each(|failure| of_finding.entry(failure.finding).or_default().push(failure));
     let rule = |finding: &Finding| status::rule(finding, &of_finding.remove(&(finding as _)).unwrap_or_default());
     let rulings: Vec<Ruling> = round.findings.iter().map(rule).collect();

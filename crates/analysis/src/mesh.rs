@@ -8,8 +8,11 @@ use nodeproof_model::{Path, Probe, Run};
 pub struct Link<'a> {
     pub tried: usize,
     pub failed: usize,
-    /// Of the slowest request that worked.
+    /// Of the slowest request that worked: its median, if it was sampled.
     pub latency_ms: Option<f64>,
+    /// Of its samples.
+    pub sent: u64,
+    pub lost: u64,
     /// The node whose result holds the observations.
     pub held_by: &'a str,
 }
@@ -24,7 +27,9 @@ pub fn of(run: &Run) -> BTreeMap<(&str, &str), Link<'_>> {
             if counted.insert((ends, &seen.target, seen.protocol, seen.size, seen.worked())) {
                 let link = links.entry(ends).or_insert(Link { held_by: &result.node, ..Link::default() });
                 (link.tried, link.failed) = (link.tried + 1, link.failed + usize::from(!seen.worked()));
-                let latency = seen.latency_ms.filter(|_| seen.worked());
+                link.sent += u64::from(seen.sent.unwrap_or(0));
+                link.lost += u64::from(seen.lost.unwrap_or(0));
+                let latency = seen.p50_ms.or(seen.latency_ms).filter(|_| seen.worked());
                 link.latency_ms = link.latency_ms.into_iter().chain(latency).reduce(f64::max);
             }
         }

@@ -162,7 +162,7 @@ pub fn of_cause(run: &Run, cause: &Cause) -> Signature {
     }
     let is_here = |node| cause.nodes.is_empty() || cause.nodes.contains(node);
     let results = run.results.iter().filter(|result| result.probe == cause.layer && is_here(&result.node));
-    let failed = results.flat_map(|result| &result.observations).filter(|seen| !seen.worked());
+    let failed = results.flat_map(|result| &result.observations).filter(|seen| seen.is_failure());
     // The least, since they come in any order.
     unexplained(cause.layer, failed.min_by_key(|seen| (seen.path, seen.protocol, seen.size)))
 }
@@ -200,6 +200,7 @@ fn waits(run: &Run) -> Vec<(Signature, String)> {
 
 pub fn was_waited_for(seen: &Observation) -> bool {
     // A denial is seen only as a timeout.
-    let is_request = seen.protocol.is_some() && seen.path != Path::PolicyDenied;
+    let is_denial = matches!(seen.path, Path::PolicyDenied | Path::PolicyCrossNode | Path::PolicyEgress);
+    let is_request = seen.protocol.is_some() && !is_denial;
     is_request && seen.worked() && seen.attempts > 1 && seen.elapsed_ms >= NOTICEABLE_MS
 }

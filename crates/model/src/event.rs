@@ -75,6 +75,10 @@ pub enum EventKind {
         finding: Finding,
         evidence: Vec<EvidenceFile>,
     },
+    /// The round begins again, so what this step has found with pods does not count.
+    Retracted {
+        step: u32,
+    },
     Collected {
         evidence: Vec<EvidenceFile>,
     },
@@ -204,6 +208,7 @@ impl Run {
                 observations: finding.observations,
                 evidence,
             }),
+            EventKind::Retracted { step } => self.results.retain(|it| it.step != step || it.probe.is_prerequisite()),
             EventKind::Collected { evidence } => self.evidence.extend(evidence),
             EventKind::Judged { nodes, judgement } => self.judged(nodes, judgement),
             EventKind::Released { node, earlier } => self.released(&node, earlier),

@@ -8,10 +8,14 @@ mod environment;
 mod event;
 mod fault;
 mod lifecycle;
+mod measure;
+mod measured;
 mod observation;
 mod plan;
 mod probe;
+mod probing;
 mod run;
+mod selector;
 pub mod text;
 mod verdict;
 mod version;
@@ -21,13 +25,16 @@ pub use environment::{Cni, EngineKind, Environment, Fallback, Image, MAIN_BRANCH
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
 pub use fault::{Fault, FaultKind, Moment, Network};
 pub use lifecycle::{Addresses, Change, Condition, Join, PreflightCheck, Readdressed, Restart, Restarted, Stage};
+pub use measure::Measure;
 pub use nodeproof_names::{ErrorKind, Name, ProbeError, Protocol};
 pub use observation::{Evidence, Family, Finding, NodeFacts, Observation, Outcome, Path};
 pub use plan::{
     CniChoice, Deadline, Effect, EngineChoice, Exposure, ImageChoice, Plan, PlannedWorker, Pool, Taint, Topology,
 };
 pub use probe::Probe;
+pub use probing::{CheckTarget, Endpoint, PathLimits, Probing, UserCheck, Waiver};
 pub use run::{Command, EvidenceFile, ProbeResult, Run, Step, StepStatus, Worker, millis_between};
+pub use selector::Selector;
 pub use verdict::{Status, Verdict};
 pub use version::{InvalidVersion, Version};
 

@@ -69,8 +69,9 @@ impl Finding {
         self.failures().next().is_some() || matches!(self.outcome, Outcome::Error { .. })
     }
 
+    /// But for those that are waived.
     pub fn failures(&self) -> impl Iterator<Item = &Observation> {
-        self.observations.iter().filter(|seen| seen.error.is_some())
+        self.observations.iter().filter(|seen| seen.is_failure())
     }
 }
 
@@ -81,7 +82,7 @@ pub struct Evidence {
     pub text: String,
 }
 
-/// One thing that was tried until it worked or its deadline passed.
+/// One thing that was tried until it worked or its deadline passed, and if it is a network path, then sampled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -105,18 +106,39 @@ pub struct Observation {
     pub size: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub family: Option<Family>,
+    /// Until it first worked.
     pub attempts: u32,
-    /// How long the last attempt took.
+    /// How long the last of those took.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<f64>,
-    /// The time from the first attempt to the outcome.
+    /// The time from the first attempt until it worked, or was given up.
     pub elapsed_ms: u64,
+    /// The tries that were made after that, none of them retried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<u32>,
+    /// Those of them that failed, or in which TCP had to send something again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost: Option<u32>,
+    /// Those that lost nothing and took over a second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late: Option<u32>,
+    /// The median time of those that lost nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p50_ms: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p99_ms: Option<f64>,
+    /// Of a transfer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits_per_second: Option<u64>,
     /// What came back, when it was right.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
     /// Absent when it worked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<ProbeError>,
+    /// The user's reason for which that error does not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waived: Option<String>,
 }
 
 impl Observation {
@@ -134,13 +156,25 @@ impl Observation {
             attempts: 1,
             latency_ms: None,
             elapsed_ms: 0,
+            sent: None,
+            lost: None,
+            late: None,
+            p50_ms: None,
+            p99_ms: None,
+            bits_per_second: None,
             answer: end.clone().ok(),
             error: end.err(),
+            waived: None,
         }
     }
 
     pub fn worked(&self) -> bool {
         self.error.is_none()
+    }
+
+    /// Whether it did not work, and that is not waived.
+    pub fn is_failure(&self) -> bool {
+        self.error.is_some() && self.waived.is_none()
     }
 
     pub fn failed_with(&self, kind: ErrorKind) -> bool {
@@ -149,8 +183,12 @@ impl Observation {
 
     /// Whether packets failed to get there and back, as opposed to getting a bad answer.
     pub fn was_lost(&self) -> bool {
-        use ErrorKind::*;
-        [ConnectTimeout, ReplyTimeout, Refused, Unreachable, Reset].into_iter().any(|kind| self.failed_with(kind))
+        self.error.as_ref().is_some_and(|error| error.kind.is_lost())
+    }
+
+    /// Whether it works, and loses more than the limit.
+    pub fn is_lossy(&self) -> bool {
+        self.failed_with(ErrorKind::PacketLoss) || self.failed_with(ErrorKind::ConnectionLoss)
     }
 
     /// The nodes at either end.
@@ -175,7 +213,8 @@ impl fmt::Display for Observation {
             (Some(error), _) => write!(f, ": {error}"),
             (None, Some(answer)) => write!(f, ": {answer}"),
             (None, None) => Ok(()),
-        }
+        }?;
+        self.waived.iter().try_for_each(|reason| write!(f, " (waived: {reason})"))
     }
 }
 
@@ -221,6 +260,35 @@ open_enum! {
         OldKubeconfig,
         Registration,
         Exit,
+        DnsHeadless,
+        PolicyCrossNode,
+        PolicyEgress,
+        Download,
+        OwnService,
+        DirectSource,
+        HostToPod,
+        HostToService,
+        HostToDns,
+        HostPort,
+        ApiToPod,
+        PortForward,
+        Outside,
+        OldEndpoint,
+        RemovedEndpoint,
+        HttpProbe,
+        ConfigMap,
+        Secret,
+        Projected,
+        EmptyDir,
+        PodStop,
+        OpenFiles,
+        Threads,
+        MemoryLimit,
+        IdleConnection,
+        LongConnection,
+        OverTime,
+        Token,
+        Check,
         // The rest begin in the node itself, outside any pod.
         NodeToApiServer,
         NodeToApiEndpoint,
@@ -232,7 +300,7 @@ open_enum! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Family {
     Ipv4,

@@ -7,7 +7,7 @@ use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use crate::{Change, Fault, Name, PreflightCheck, Probe, Version, text};
+use crate::{Change, Fault, Name, PreflightCheck, Probe, Probing, Version, text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,6 +45,8 @@ pub struct Plan {
     /// Empty for all of them.
     #[serde(default)]
     pub probes: Vec<Probe>,
+    #[serde(default, skip_serializing_if = "Probing::is_default")]
+    pub probing: Probing,
     /// Only those that were set.
     #[serde(default)]
     pub deadlines_ms: BTreeMap<Deadline, u64>,
@@ -77,11 +79,19 @@ impl Plan {
             preflight: Vec::new(),
             skip_preflight: Vec::new(),
             probes: Vec::new(),
+            probing: Probing::default(),
             deadlines_ms: BTreeMap::new(),
             steps: Vec::new(),
             faults: Vec::new(),
             expected_causes: None,
         }
+    }
+
+    /// As it goes into a run, which others may read.
+    pub fn redacted(&self) -> Box<Plan> {
+        let mut plan = Box::new(self.clone());
+        plan.probing.redact();
+        plan
     }
 
     pub fn control_plane(&self) -> String {
@@ -142,7 +152,7 @@ impl Plan {
         let is_ours = |label: &str| ["Network", "Engine", "Node image", "Topology"].contains(&label);
         let fixed = fixed.into_iter().filter(|(label, _)| !(self.foreign && is_ours(label)));
         let fixed = fixed.map(|(label, value)| (label.to_owned(), value));
-        fixed.chain(pools).chain(steps).filter(|(_, value)| !value.is_empty()).collect()
+        fixed.chain(self.probing.lines()).chain(pools).chain(steps).filter(|(_, value)| !value.is_empty()).collect()
     }
 
     pub fn leave_out(&mut self, workers: &[String]) {
@@ -176,7 +186,10 @@ open_enum! {
         Network,
         Kubelet,
         Storage,
+        PodStop,
+        VolumeUpdate,
         Cleanup,
+        Join,
         Preflight,
         Restart,
         Upgrade,

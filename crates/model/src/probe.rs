@@ -5,11 +5,13 @@ use std::{cmp::Ordering, str::FromStr};
 use nodeproof_names::{Name, open_enum};
 
 open_enum! {
-    /// One column of the worker-by-probe matrix. The order is the order of display. A new probe is `Named`.
+    /// One column of the worker-by-probe matrix. The order is the order of display. A user's check is `Named`.
     #[non_exhaustive]
     Probe in "kebab-case" {
         NodeReady, CniReady, ProxyReady, DnsReady, StorageClass,
         Scheduler, Api, Dns, PodNetwork, Service, Storage, Kubelet, Policy,
+        Throughput, Hairpin, SourceAddress, EndpointRemoval, HostNetwork, HostPort, Webhook, PortForward, Egress,
+        Readiness, Volumes, Limits, Deletion, Soak, VolumeUpdates,
         /// What has to hold of a node that was restarted, before pods are tried on it.
         Restart,
         /// The user's own command, run on the proved cluster.
@@ -27,11 +29,12 @@ struct Traits {
     advice: &'static str,
 }
 
-// `ALL` and `TRAITS`, in the same order.
+// `DECLARED` and `TRAITS`, in the same order, and how many of them are in every round.
 include!("probe/declared.rs");
 
+/// Of a user's check, or a later release's probe.
 const UNKNOWN: Traits = Traits {
-    needs: &[],
+    needs: &[Probe::NodeReady, Probe::CniReady, Probe::ProxyReady, Probe::DnsReady, Probe::Scheduler],
     layer: u8::MAX,
     is_prerequisite: false,
     is_cluster_wide: false,
@@ -39,24 +42,27 @@ const UNKNOWN: Traits = Traits {
     advice: "Look at the probe's evidence.",
 };
 const RESTART: Traits = Traits {
+    needs: &[],
     layer: 0,
     proves: "the node is back on its address, and nothing holds one that it has given up",
     advice: "Look at the node's console and the kubelet's journal.",
     ..UNKNOWN
 };
-const COMMAND: Traits = Traits { proves: "the command that was given after `--` exits 0", ..UNKNOWN };
+const COMMAND: Traits = Traits { needs: &[], proves: "the command that was given after `--` exits 0", ..UNKNOWN };
 /// The runner itself finds the results of these.
 const LAST: [Probe; 2] = [Probe::Restart, Probe::Command];
 
 impl Probe {
     /// Every probe of a round, prerequisites first.
-    pub const ALL: &[Probe] = ALL;
+    pub const ALL: &[Probe] = DECLARED.split_at(IN_EVERY_ROUND).0;
+    /// Those that a round has only if it is given time to soak.
+    pub const SOAKING: &[Probe] = DECLARED.split_at(IN_EVERY_ROUND).1;
 
     fn traits(self) -> &'static Traits {
         match self {
             Probe::Restart => &RESTART,
             Probe::Command => &COMMAND,
-            _ => ALL.iter().position(|probe| *probe == self).map_or(&UNKNOWN, |place| &TRAITS[place]),
+            _ => DECLARED.iter().position(|probe| *probe == self).map_or(&UNKNOWN, |place| &TRAITS[place]),
         }
     }
 
@@ -101,7 +107,7 @@ impl Ord for Probe {
     fn cmp(&self, other: &Probe) -> Ordering {
         let place = |probe: &Probe| {
             let name = if let Probe::Named(name) = probe { *name } else { Name("") };
-            (ALL.iter().chain(&LAST).position(|known| known == probe).unwrap_or(usize::MAX), name)
+            (DECLARED.iter().chain(&LAST).position(|known| known == probe).unwrap_or(usize::MAX), name)
         };
         place(self).cmp(&place(other))
     }
@@ -118,7 +124,7 @@ impl FromStr for Probe {
     type Err = strum::ParseError;
 
     fn from_str(text: &str) -> Result<Probe, Self::Err> {
-        ALL.iter().chain(&LAST).copied().find(|probe| probe.to_string() == text).ok_or(Self::Err::VariantNotFound)
+        DECLARED.iter().chain(&LAST).copied().find(|probe| probe.to_string() == text).ok_or(Self::Err::VariantNotFound)
     }
 }
 
@@ -136,7 +142,7 @@ mod tests {
 
     #[test]
     fn needs_are_complete_and_come_earlier() {
-        for &probe in Probe::ALL {
+        for &probe in DECLARED {
             for need in probe.needs() {
                 assert!(*need < probe, "{probe} needs the later {need}");
                 assert!(need.needs().iter().all(|n| probe.needs().contains(n)), "{probe} lacks a need of {need}");

@@ -7,7 +7,9 @@ use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::{Cause, Condition, Environment, NodeFacts, Observation, Plan, Probe, Restarted, Stage, Status, Verdict};
+use crate::{
+    Cause, Condition, Environment, Measure, NodeFacts, Observation, Plan, Probe, Restarted, Stage, Status, Verdict,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -106,6 +108,19 @@ impl Run {
         if results.all(|result| result.status == Status::Skipped) { "left out" } else { "witness" }
     }
 
+    /// The nodes that were asked for and not probed, such as a cordoned one.
+    pub fn left_out(&self) -> Vec<&str> {
+        let (skipped, probed): (Vec<_>, Vec<_>) = self.results.iter().partition(|it| it.status == Status::Skipped);
+        let workers = self.workers.iter().map(|worker| &worker.name);
+        let mut named: BTreeSet<&String> = probed.into_iter().map(|result| &result.node).chain(workers).collect();
+        skipped.into_iter().filter(|result| named.insert(&result.node)).map(|result| result.node.as_str()).collect()
+    }
+
+    /// What a pass of this probe means, as a clause.
+    pub fn proves(&self, probe: Probe) -> String {
+        self.plan.probing.check(probe).map_or_else(|| probe.proves().to_owned(), ToString::to_string)
+    }
+
     /// A node's name without its cluster's, as flags take it.
     pub fn short_name<'a>(&self, node: &'a str) -> &'a str {
         node.strip_prefix(&self.cluster).and_then(|rest| rest.strip_prefix('-')).unwrap_or(node)
@@ -159,11 +174,14 @@ impl Run {
     pub fn headline(&self) -> String {
         let passed = self.workers.iter().filter(|worker| worker.verdict == Verdict::Pass).count();
         let total = crate::text::count(self.workers.len(), "worker");
-        let but = match self.preflight().find(|(_, condition)| !condition.status) {
+        let mut but = match self.preflight().find(|(_, condition)| !condition.status) {
             Some((pool, _)) => format!("; preflight blocked pool {pool}"),
             None if self.command_failed() => ", but the command failed".to_owned(),
             None => String::new(),
         };
+        let waived = self.latest_results().filter(|result| result.waived().next().is_some());
+        but.extend((waived.count() > 0).then_some(", with waivers"));
+        but.extend(Some(self.left_out().len()).filter(|count| *count > 0).map(|count| format!("; {count} left out")));
         match self.verdict {
             Verdict::Error => "the harness failed, so this run proves nothing".to_owned(),
             Verdict::Interrupted => "the run did not finish".to_owned(),
@@ -240,6 +258,16 @@ pub struct ProbeResult {
 impl ProbeResult {
     /// The reason of a result until its round is over.
     pub(crate) const UNJUDGED: &str = "the run has not judged this result";
+
+    /// A pass is measured by the paths that it rests on, and not by those that another node's fault has spoiled.
+    pub fn measure(&self) -> Option<Measure> {
+        Measure::of(self.observations.iter().filter(|seen| seen.worked() || self.status != Status::Pass))
+    }
+
+    /// The failures that do not count.
+    pub fn waived(&self) -> impl Iterator<Item = &Observation> {
+        self.observations.iter().filter(|seen| seen.waived.is_some())
+    }
 
     pub fn is_judged(&self) -> bool {
         self.reason.as_deref() != Some(ProbeResult::UNJUDGED)

@@ -1,5 +1,7 @@
 //! Wording that the terminal, the reports and the page share.
 
+pub use nodeproof_names::rate;
+
 /// `340 ms`, `7.2 s` or `2 min 05 s`.
 pub fn duration(millis: u64) -> String {
     match millis {

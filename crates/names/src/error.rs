@@ -53,6 +53,18 @@ crate::open_enum! {
         NotDenied,
         /// Something still holds an address that its node has given up.
         RetiredAddress,
+        /// The path works, and loses more than the limit.
+        PacketLoss,
+        /// The same, but only as connections are opened.
+        ConnectionLoss,
+        /// The path works, beyond the limit on latency or under the one on throughput.
+        Slow,
+        /// What has been changed or removed is still in use.
+        Stale,
+        /// A container gets less than workloads need, or not the limit that it asked for.
+        Limit,
+        /// A container ended with another exit code than was expected.
+        Exit,
         Io,
     }
 }
@@ -60,6 +72,12 @@ crate::open_enum! {
 impl ErrorKind {
     pub fn error(self, message: impl fmt::Display) -> ProbeError {
         ProbeError { kind: self, message: message.to_string() }
+    }
+
+    /// Whether packets failed to get there and back, as opposed to getting a bad answer.
+    pub fn is_lost(self) -> bool {
+        use ErrorKind::*;
+        matches!(self, ConnectTimeout | ReplyTimeout | Refused | Unreachable | Reset)
     }
 }
 

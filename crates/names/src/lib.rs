@@ -4,6 +4,8 @@
 
 mod error;
 mod name;
+mod rate;
 
 pub use error::{ErrorKind, ProbeError, Protocol};
 pub use name::Name;
+pub use rate::rate;

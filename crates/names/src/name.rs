@@ -12,13 +12,19 @@ use serde::{Deserialize, Deserializer, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Name(pub &'static str);
 
-impl<'de> Deserialize<'de> for Name {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+impl From<String> for Name {
+    fn from(text: String) -> Name {
         static READ: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-        let (text, mut read) = (String::deserialize(input)?, READ.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
         let name = read.get(text.as_str()).copied().unwrap_or_else(|| text.leak());
         read.insert(name);
-        Ok(Name(name))
+        Name(name)
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+        String::deserialize(input).map(Name::from)
     }
 }
 

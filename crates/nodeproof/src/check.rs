@@ -6,10 +6,12 @@ use nodeproof_model::{Deadline, Probe};
 use nodeproof_plan::Spelled;
 use nodeproof_runner::{Error, Foreign, Kept, SecretName, Target, Work};
 
-use crate::probing::Probing;
+use crate::{probing::Probing, requests};
 
 #[derive(clap::Args)]
 pub struct Flags {
+    /// A scenario file, for its checks, limits, waivers, probes and deadlines [default: a kept cluster's own]
+    file: Option<PathBuf>,
     /// A kept cluster [default: the cluster of the current kubeconfig]
     #[arg(long, value_name = "NAME", conflicts_with = "Any")]
     cluster: Option<String>,
@@ -61,15 +63,30 @@ struct Any {
 }
 
 pub enum Request {
-    Kept(Kept),
+    Kept(Box<Kept>),
     Foreign(Box<Foreign>),
 }
 
 pub async fn request(flags: Flags) -> Result<Request, Error> {
-    let Flags { cluster, nodes, only, faults, deadlines, probing: Probing { resolve, timeout }, any } = flags;
-    if let Some(cluster) = cluster {
-        return Ok(Request::Kept(Kept { cluster, resolve, deadlines, work: Work::Check { nodes, only, faults } }));
+    let Flags { file, cluster, nodes, mut only, faults, deadlines, probing, any } = flags;
+    let (timeout, mut asked) = (probing.timeout, probing.asked(deadlines));
+    if let Some(path) = file {
+        let written = nodeproof_plan::for_check(&requests::scenario(&path)?, &asked.flags)?;
+        if any.release_taint.is_some() && !written.probes.is_empty() {
+            let why = "its `probes` prove too little for --release-taint; leave that key out";
+            return Err(Error::Usage(format!("{}: {why}", path.display())));
+        }
+        only = if only.is_empty() { written.probes } else { only };
+        asked.file = Some((path.display().to_string(), written.probing));
+        asked.deadlines = [written.deadlines, asked.deadlines].concat();
     }
+    if let Some(cluster) = cluster {
+        return Ok(Request::Kept(Box::new(Kept { cluster, asked, work: Work::Check { nodes, only, faults } })));
+    }
+    // A wrong name is said before anything about the kubeconfig.
+    let mut probing = asked.file.as_ref().map(|(_, probing)| probing.clone()).unwrap_or_default();
+    asked.flags.lay_over(&mut probing);
+    only.iter().try_for_each(|probe| nodeproof_plan::runs_with(*probe, &probing))?;
     let Any { kubeconfig, context, selector, tolerate, release_taint, agent_image, pull_secret, concurrency } = any;
     // An unset variable in a script must not come to mean every node, or the current cluster.
     if [&selector, &context].into_iter().flatten().any(|value| value.trim().is_empty()) {
@@ -81,8 +98,7 @@ pub async fn request(flags: Flags) -> Result<Request, Error> {
         nodes,
         selector,
         only,
-        resolve,
-        deadlines,
+        asked,
         tolerate,
         release_taint,
         agent_image,

@@ -46,7 +46,7 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
             conclude(nodeproof_runner::e2e(&context()?, request).await?)
         }
         Command::Check(flags) => match check::request(flags).await? {
-            Request::Kept(request) => on_kept(request).await,
+            Request::Kept(request) => on_kept(*request).await,
             Request::Foreign(request) => {
                 note(&printable(&format!("Checking {} at {}", request.target.name(), request.target.server())));
                 nodeproof_runner::check_foreign(&context()?, *request).await?.map_or(Ok(Exit::INTERRUPTED), conclude)

@@ -3,23 +3,32 @@
 use std::time::Duration;
 
 use clap::Args;
-use nodeproof_plan::Spelled;
+use nodeproof_model::{Deadline, Endpoint};
+use nodeproof_plan::{HostName, ProbingFlags, Spelled};
+use nodeproof_runner::Asked;
 
 #[derive(Args)]
 pub struct Probing {
     /// Have pods look up this name outside the cluster too
-    #[arg(long, value_name = "NAME", value_parser = dns_name)]
-    pub resolve: Vec<String>,
+    #[arg(long, value_name = "NAME", value_parser = HostName::read)]
+    resolve: Vec<HostName>,
+    /// Have pods connect to this target outside the cluster [default on our own clusters: a container beside them]
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = Endpoint::read)]
+    egress: Vec<Endpoint>,
+    /// Also hold connections and sample loss for so long, as 15m, and change a mounted ConfigMap
+    #[arg(long, value_name = "TIME", value_parser = Duration::read)]
+    soak: Option<Duration>,
+    /// Allow pods beyond the restricted Pod Security level: hostNetwork, hostPort, and your own checks
+    #[arg(long)]
+    privileged: bool,
     /// Give the whole run up after so long, as 10m; it then cleans up and exits 3
     #[arg(long, value_name = "TIME", value_parser = Duration::read)]
     pub timeout: Option<Duration>,
 }
 
-fn dns_name(text: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    };
-    let valid = text.len() <= 253 && text.strip_suffix('.').unwrap_or(text).split('.').all(is_label);
-    valid.then(|| text.to_owned()).ok_or("write a host name such as example.com, in ASCII")
+impl Probing {
+    pub fn asked(self, deadlines: Vec<(Deadline, Duration)>) -> Asked {
+        let flags = ProbingFlags { egress: self.egress, soak: self.soak, privileged: self.privileged };
+        Asked { resolve: self.resolve.into_iter().map(|name| name.0).collect(), file: None, flags, deadlines }
+    }
 }

@@ -80,6 +80,10 @@ impl Progress {
                 None => say(format!("{:6} {}: {}", outcome(finding).1, run.short_name(&finding.node), finding.probe)),
             },
             EventKind::StageStarted { name, .. } => say(format!("Step {} of the scenario: {name}", run.stage())),
+            EventKind::Retracted { .. } => {
+                bars.workers.drain().for_each(|(_, (bar, _))| bar.finish_and_clear());
+                say("The API server has gone away. The round begins again when it is back.".to_owned());
+            }
             EventKind::Judged { .. } => bars.workers.drain().for_each(|(_, (bar, _))| bar.finish_and_clear()),
             EventKind::Finished { .. } => {
                 bars.steps.drain().for_each(|(_, bar)| bar.finish_and_clear());
@@ -110,7 +114,7 @@ impl Bars {
             probe.is_chosen_by(&run.only)
                 && run.result(&finding.node, **probe).is_none_or(|result| result.stage < run.stage())
         };
-        let due: Vec<String> = Probe::ALL.iter().filter(is_due).map(Probe::to_string).collect();
+        let due: Vec<String> = run.plan.probing.probes().iter().filter(is_due).map(Probe::to_string).collect();
         let waiting = style(format!("{} {}", "·".repeat(due.len()), due.join(", "))).for_stderr().dim();
         bar.set_message(format!("{:9} {marks}{waiting}", run.short_name(&finding.node)));
     }
@@ -119,6 +123,9 @@ impl Bars {
 /// What a finding looks like before it is judged: a mark, and a word.
 fn outcome(finding: &Finding) -> (console::StyledObject<&'static str>, &'static str) {
     match &finding.outcome {
+        Outcome::Observed if finding.is_clean() && finding.observations.iter().any(|seen| !seen.worked()) => {
+            (style("~").yellow(), "waived")
+        }
         Outcome::Observed if finding.is_clean() => (style("✓").green(), "ok"),
         Outcome::Observed => (style("✗").red(), "NOT OK"),
         Outcome::Skipped { .. } => (style("-").dim(), "skip"),

@@ -5,6 +5,7 @@ mod junit;
 mod layout;
 pub mod lists;
 pub mod markdown;
+mod measures;
 pub mod plan;
 pub mod terminal;
 #[cfg(test)]

@@ -35,7 +35,7 @@ pub fn planning(given: &flags::Planning) -> Result<(Scenario, Flags), Invalid> {
     Ok((scenario, flags))
 }
 
-fn scenario(path: &Path) -> Result<Scenario, Invalid> {
+pub fn scenario(path: &Path) -> Result<Scenario, Invalid> {
     let (name, bytes) = read(path)?;
     Scenario::parse(&name, &bytes, |base| read(&path.parent().unwrap_or(Path::new("")).join(base)))
 }
@@ -50,6 +50,8 @@ fn read(path: &Path) -> Result<(String, Vec<u8>), Invalid> {
 
 pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
     let (scenario, flags) = planning(&given.planning)?;
+    let asked = given.probing.asked(given.planning.deadlines);
+    let flags = Flags { probing: asked.flags.clone(), ..flags };
     let flags::Parts { calico_manifest, cni_manifest, image_archives, .. } = given.planning.shape.parts;
     let command = given.command.split_first().map(|(program, arguments)| UserCommand {
         program: program.clone(),
@@ -60,7 +62,7 @@ pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
         scenario,
         flags,
         files: Files { calico_manifest, cni_manifest, image_archives },
-        resolve: given.probing.resolve,
+        asked,
         keep: match (given.keep, given.keep_on_failure) {
             (true, _) => Keep::Always,
             (_, true) => Keep::OnFailure,
@@ -71,7 +73,7 @@ pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {
 }
 
 fn kept(flags::Kept { cluster, deadlines, probing }: flags::Kept, work: Work) -> Kept {
-    Kept { cluster, resolve: probing.resolve, deadlines, work }
+    Kept { cluster, asked: probing.asked(deadlines), work }
 }
 
 pub fn join(given: flags::Join) -> Kept {

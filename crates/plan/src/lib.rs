@@ -9,8 +9,10 @@ mod configs;
 mod faults;
 mod kind;
 mod names;
+mod pod_spec;
 mod pools;
 pub mod preflight;
+mod probing;
 pub mod ranges;
 mod resolve;
 mod scenario;
@@ -23,8 +25,9 @@ use std::fmt::Display;
 pub use faults::faults_for_kept;
 pub use names::{cluster_name, image as image_reference, node_name, worker_name};
 pub use pools::MAX_WORKERS;
+pub use probing::{ForCheck, ProbingFlags, for_check, runs_with};
 pub use resolve::{Flags, Resolved, Setting, resolve};
-pub use scenario::{MAX_FILE_BYTES, Scenario, Skip, Spelled, deadline};
+pub use scenario::{HostName, MAX_FILE_BYTES, Scenario, Skip, Spelled, deadline};
 
 /// Input that the user has to correct. The text says what is wrong and what would be right.
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Invalid, Origin, Scenario, Skip, Spelled, changes,
+    Invalid, Origin, ProbingFlags, Scenario, Skip, changes,
     compose::{Composed, Composer},
-    faults, kind, names, pools,
+    faults, kind, names, pools, probing,
     ranges::{Occupied, Purpose},
     scenario::{self, Words},
     versions::supported,
@@ -35,6 +35,7 @@ pub struct Flags {
     pub preflight: Vec<PreflightCheck>,
     pub skip_preflight: Vec<Skip>,
     pub deadlines: Vec<(Deadline, Duration)>,
+    pub probing: ProbingFlags,
 }
 
 #[derive(Debug, Serialize)]
@@ -144,6 +145,7 @@ pub fn resolve(
         ),
         skip_preflight: Skip::expand(&notes.list("skip preflight", skips, &Words::default(), scenario)),
         probes: notes.list("probes", None, &keys.probes, scenario),
+        probing: probing::resolve(scenario, &flags.probing)?,
         deadlines_ms: Default::default(),
         steps: Vec::new(),
         faults: Vec::new(),
@@ -166,6 +168,7 @@ pub fn resolve(
             );
         }
     }
+    note_probing(&plan, scenario, &mut notes);
     deadlines(&mut plan, scenario, flags, &mut notes)?;
     if flags.no_fallback {
         take_first_choices(&mut plan, &mut notes);
@@ -191,12 +194,29 @@ fn topology(scenario: &Scenario, notes: &mut Notes) -> Result<Topology, Invalid>
     }
 }
 
-fn deadlines(plan: &mut Plan, scenario: &Scenario, flags: &Flags, notes: &mut Notes) -> Result<(), Invalid> {
-    let mut said = std::collections::BTreeMap::new();
-    for (name, limit) in &scenario.keys.deadlines {
-        let origin = scenario.at(limit.line);
-        said.insert(Deadline::read(name).map_err(|why| origin.refuse(why))?, (limit.value, origin));
+fn note_probing(plan: &Plan, scenario: &Scenario, notes: &mut Notes) {
+    let (keys, probing) = (&scenario.keys, &plan.probing);
+    for (check, written) in probing.checks.iter().zip(&keys.checks) {
+        notes.add(format!("check {}", check.name), check, scenario.at(written.line));
     }
+    for (waiver, written) in probing.waive.iter().zip(&keys.waive) {
+        notes.add("waiver", waiver, scenario.at(written.line));
+    }
+    let limits = &keys.limits;
+    let lines = [
+        limits.loss.as_ref().map(|it| it.line),
+        limits.latency.as_ref().map(|it| it.line),
+        limits.throughput.as_ref().map(|it| it.line),
+    ];
+    lines.into_iter().flatten().min().inspect(|line| notes.add("limits", probing.limits, scenario.at(*line)));
+    notes.list("egress", None, &keys.egress, scenario);
+    keys.soak
+        .iter()
+        .for_each(|word| notes.add("soak", duration(probing.soak_ms.unwrap_or_default()), scenario.at(word.line)));
+}
+
+fn deadlines(plan: &mut Plan, scenario: &Scenario, flags: &Flags, notes: &mut Notes) -> Result<(), Invalid> {
+    let mut said = probing::deadlines(scenario)?;
     said.extend(flags.deadlines.iter().map(|(name, limit)| (*name, (*limit, Origin("--deadline".to_owned())))));
     for (name, (limit, origin)) in said {
         plan.set_deadline(name, limit);

@@ -1,17 +1,21 @@
 //! The scenario file as it is written. The comments on its keys are the JSON Schema's descriptions.
 
+mod checks;
+mod quantities;
 mod shorthand;
 mod words;
 mod yaml;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub(crate) use checks::{Check, Limits, Waiver};
 use ipnet::Ipv4Net;
-use nodeproof_model::{CniChoice, Deadline, Exposure, Name, PreflightCheck, Probe, Version};
+use nodeproof_model::{CniChoice, Deadline, Endpoint, Exposure, Name, PreflightCheck, Probe, Version};
+pub use quantities::HostName;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Deserializer};
 pub(crate) use shorthand::{Step, Taint};
-pub(crate) use words::{Op, Topology, Word, Words};
+pub(crate) use words::{Expectation, Op, Topology, Word, Words};
 pub use words::{Skip, Spelled, deadline};
 pub use yaml::MAX_FILE_BYTES;
 pub(crate) use yaml::{At, Source, Tree};
@@ -79,6 +83,19 @@ pub(crate) struct Keys {
     pub preflight: Words<PreflightCheck>,
     /// Run only these probes and those that they need. No worker is released then.
     pub probes: Words<Probe>,
+    /// Probes of your own.
+    #[serde(deserialize_with = "or_empty")]
+    pub checks: Vec<At<Check>>,
+    /// Beyond which a path that works still fails.
+    #[serde(deserialize_with = "or_empty")]
+    pub limits: Limits,
+    /// Failures that you accept. They are still tried, recorded and shown.
+    #[serde(deserialize_with = "or_empty")]
+    pub waive: Vec<At<Waiver>>,
+    /// Targets outside the cluster that pods must be able to connect to, as HOST:PORT.
+    pub egress: Words<Endpoint>,
+    /// For how long to try idle connections, loss over time and changed volumes.
+    pub soak: Option<Word<Duration>>,
     /// The longest that each wait may take.
     #[schemars(extend("propertyNames" = Deadline::schema()))]
     #[serde(deserialize_with = "or_empty")]

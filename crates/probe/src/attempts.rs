@@ -16,7 +16,7 @@ use crate::{
     Options, Report,
     api_health::ApiHealth,
     facts,
-    findings::Findings,
+    findings::{Findings, Outage, OutageListener, Recorder},
     harness,
     leftovers::{self, ATTEMPTS},
     namespace::ProbeNamespace,
@@ -31,6 +31,7 @@ pub struct Prepared {
     pub(crate) findings: Findings,
     /// Set once the prerequisites that no pod needs have been awaited too.
     pub(crate) services: OnceCell<()>,
+    pub(crate) on_outage: OutageListener,
 }
 
 impl Prepared {
@@ -87,7 +88,7 @@ impl Prepared {
 
     /// Notes in `made` every namespace that may exist. Gives `None` if it was cancelled.
     async fn until_done(&self, cancel: &CancellationToken, made: &mut Vec<String>) -> Option<HashMap<String, PodInfo>> {
-        let Prepared { findings: findings @ Findings { cluster, .. }, services } = self;
+        let Prepared { findings: findings @ Findings { cluster, .. }, services, on_outage } = self;
         let (client, first) = (&cluster.client, &cluster.options);
         let later = Options { deadlines: first.deadlines.lengthened(BACKING_OFF), ..first.clone() };
         let mut health = cancel.run_until_cancelled(ApiHealth::new(client)).await?;
@@ -98,24 +99,29 @@ impl Prepared {
             // Opening is not cancelled, or the namespace could appear just after cleanup has looked for it.
             let opened = namespace.open().await;
             made.push(namespace.name.clone());
-            let round = Round { findings, services, namespace: &namespace, health: Some(&health) };
+            let round =
+                Round { services, recorder: Recorder { findings, namespace: &namespace, health: Some(&health) } };
             tokio::select! {
                 biased;
                 () = cancel.cancelled() => return None,
                 () = health.loss() => {}
                 pods = Box::pin(round.run(opened)) => return Some(pods),
             }
+            findings.withdraw();
+            cancel.run_until_cancelled(on_outage(Outage::Began)).await?;
             match cancel.run_until_cancelled(health.recovery(first.deadlines.prerequisites)).await? {
-                Some(back) => health = back,
-                None => break,
+                Some(back) if attempt + 1 < ATTEMPTS => health = back,
+                _ => break,
             }
             // Its pods would take room from the next attempt's. If this fails, cleanup tries again.
             let _ =
                 cancel.run_until_cancelled(leftovers::remove(client, &namespace.name, first.deadlines.cleanup)).await?;
+            cancel.run_until_cancelled(on_outage(Outage::Ended)).await?;
         }
         let namespace = ProbeNamespace::new(cluster.clone(), first.clone(), first.namespace.clone());
         let gone = harness("probing", "the API server went away, and did not come back to stay");
-        Some(Box::pin(Round { findings, services, namespace: &namespace, health: None }.run(Err(gone))).await)
+        let recorder = Recorder { findings, namespace: &namespace, health: None };
+        Some(Box::pin(Round { services, recorder }.run(Err(gone))).await)
     }
 
     /// Read at the end, since a fault may have come to light in the meantime.

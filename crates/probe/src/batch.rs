@@ -1,4 +1,4 @@
-//! Lets the requests of several probes share one call of the agent.
+//! Lets the requests of several probes share a one-shot pod.
 
 use std::{
     sync::{Mutex, PoisonError},

@@ -1,21 +1,22 @@
 //! What a probe's file declares, and what it is given to work with.
 
-use futures::FutureExt;
+use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Node;
 pub(crate) use nodeproof_model::{Path, Probe};
 
-use crate::ring::Ring;
 pub(crate) use crate::{
     Seen,
+    check::Check,
     cluster::{Cluster, Work},
     namespace::ProbeNamespace,
+    peers::Peers,
     permission::{Rule, Scope},
-    probed_node::{Check, ProbedNode},
+    probed_node::{Extras, ProbedNode},
 };
 
 /// All that there is to say of one probe. `cargo xtask generate` writes what follows from it.
 pub struct Declaration {
-    /// A new one is `Probe::Named`.
+    /// A variant of its own, for any but a user's check.
     pub probe: Probe,
     /// What a pass means, as a clause.
     pub proves: &'static str,
@@ -29,11 +30,34 @@ pub struct Declaration {
     pub paths: &'static [(&'static [Path], &'static str)],
     /// Beyond those that every round takes.
     pub(crate) permissions: &'static [Rule],
+    /// Those that the first release's role lacks. Without them the probe is skipped, even in a gate.
+    pub(crate) optional: &'static [Rule],
+    /// The probes whose waivers also cover this one's exchanges between agents, since those are the same traffic.
+    pub(crate) waived_with: &'static [Probe],
     /// Whether the control plane's pod does it too.
     pub(crate) on_control_plane: bool,
     /// Gives the reason, where it does not.
     pub(crate) applies: fn(&Cluster) -> Seen<()>,
+    /// Before the pods of a node to prove are created.
+    pub(crate) prepare: Option<Prepare>,
+    pub(crate) phase: Phase,
     pub(crate) run: Run,
+}
+
+type Prepare = for<'a> fn(&'a ProbeNamespace, &'a PodNames) -> BoxFuture<'a, Seen<Extras>>;
+
+pub(crate) struct PodNames {
+    pub client: String,
+    pub server: String,
+}
+
+/// When a probe from the nodes' pods runs. Each phase ends on all nodes before the next begins.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    Requests,
+    /// These fill a link, and would make requests beside them late.
+    Transfers,
+    Soak,
 }
 
 pub(crate) enum Run {
@@ -45,8 +69,14 @@ pub(crate) enum Run {
     SetUp,
     /// Once the pods of all nodes run. It gives the work of each of those nodes.
     FromPods(for<'a> fn(&'a Peers<'a>) -> Vec<Work<'a>>),
-    /// With a pod of its own, under the given name, that sets off with the node's other pods.
-    OwnPod(for<'a> fn(&'a ProbeNamespace, &'a str, &'a Node) -> Work<'a>),
+    /// With a pod of its own, that sets off with the node's other pods. It is given the node's number, for [`own_pod`].
+    OwnPod(for<'a> fn(&'a ProbeNamespace, usize, &'a Node) -> Work<'a>),
+    /// As the check of that name in the options says.
+    UserCheck,
+}
+
+pub(crate) fn own_pod(probe: Probe, index: usize) -> String {
+    format!("{probe}-{index}")
 }
 
 /// What a declaration leaves out.
@@ -58,8 +88,12 @@ pub(crate) const USUAL: Declaration = Declaration {
     advice: "",
     paths: &[],
     permissions: &[],
+    optional: &[],
+    waived_with: &[],
     on_control_plane: false,
     applies: |_| Ok(()),
+    prepare: None,
+    phase: Phase::Requests,
     run: Run::SetUp,
 };
 
@@ -73,18 +107,9 @@ impl Declaration {
     pub fn is_cluster_wide(&self) -> bool {
         matches!(self.run, Run::Once(..))
     }
-}
 
-/// The nodes whose probe pods run, and who exchanges traffic with whom. A node's place is its index.
-pub(crate) struct Peers<'a> {
-    pub namespace: &'a ProbeNamespace,
-    pub nodes: &'a [std::sync::Arc<ProbedNode>],
-    pub ring: Ring,
-}
-
-impl Peers<'_> {
-    /// The work of each node, given its place.
-    pub fn each<'a, F: Future<Output = Seen> + Send + 'a>(&self, work: impl Fn(usize) -> F) -> Vec<Work<'a>> {
-        (0..self.nodes.len()).map(|place| work(place).boxed()).collect()
+    /// Whether it runs only in a round that is given time to soak.
+    pub fn soaks(&self) -> bool {
+        self.phase == Phase::Soak
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::{AsyncReadExt, future::join_all};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{
     Api, Client, ResourceExt,
@@ -10,13 +10,14 @@ use kube::{
 };
 use nodeproof_model::Evidence;
 
-use crate::{pods, poll::said};
+use crate::{namespace::ProbeNamespace, pods, poll::said};
 
 /// Short, since the kubelet that would serve the logs may be the very thing that is broken.
 const FOR_A_LOG: Duration = Duration::from_secs(2);
 /// Lists come from the API server alone, which is slowest just when much is going wrong.
 const FOR_A_LIST: Duration = Duration::from_secs(10);
 const MOST_PODS: usize = 6;
+const LOG_BYTES: usize = 16 << 10;
 
 /// What could not be had is said in its place, so gathering evidence never fails.
 async fn or_why<T>(patience: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
@@ -71,8 +72,7 @@ async fn describe(client: &Client, pod: &Pod) -> Evidence {
                 previous: waits_to_restart,
                 ..LogParams::default()
             };
-            let log = or_why(FOR_A_LOG, api.logs(name, &params)).await.unwrap_or_else(|why| why);
-            // Lines are cut here, since the server's byte limit would drop the newest of them.
+            let log = or_why(FOR_A_LOG, end_of_log(api, name, &params)).await.unwrap_or_else(|why| why);
             let lines: String = log.lines().map(|line| format!("{line:.300}\n")).collect();
             format!("\nLog of {}:\n{lines}", container.name)
         }
@@ -82,6 +82,25 @@ async fn describe(client: &Client, pod: &Pod) -> Evidence {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("no node");
     let text = format!("State:\n{}\n\nEvents:\n{events}\n{}", pods::state(pod), logs.concat());
     Evidence { title: format!("Pod {name} on {node}"), text }
+}
+
+/// It is cut here, since the server's byte limit would drop the newest lines.
+async fn end_of_log(api: &Api<Pod>, name: &str, params: &LogParams) -> kube::Result<String> {
+    let (mut stream, mut end, mut block) =
+        (Box::pin(api.log_stream(name, params).await?), Vec::new(), vec![0; 64 << 10]);
+    while let Ok(length @ 1..) = stream.read(&mut block).await {
+        end.extend(&block[..length]);
+        end.drain(..end.len().saturating_sub(LOG_BYTES));
+    }
+    Ok(String::from_utf8_lossy(&end).into_owned())
+}
+
+/// The message of a pod's last event with this reason, if that can be had.
+pub(crate) async fn last_event(namespace: &ProbeNamespace, pod: &str, reason: &str) -> Option<String> {
+    let about = ListParams::default().fields(&format!("involvedObject.name={pod},reason={reason}"));
+    let mut events = or_why(FOR_A_LIST, namespace.api::<Event>().list(&about)).await.ok()?.items;
+    events.sort_by_key(|event| event.last_timestamp.clone());
+    events.pop()?.message.map(|message| format!("{:.400}", message.trim()))
 }
 
 async fn events(client: &Client, namespace: &str, name: &str) -> String {

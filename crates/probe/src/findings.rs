@@ -5,16 +5,32 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use nodeproof_model::{Evidence, Finding, NodeFacts, Outcome, Probe};
+use futures::future::BoxFuture;
+use nodeproof_model::{Evidence, Finding, NodeFacts, Observation, Outcome, Probe};
 use tokio::sync::Semaphore;
 
 use crate::{
     Seen,
+    api_health::ApiHealth,
     cluster::{Cluster, Role},
     declaration::Declaration,
+    evidence,
+    namespace::ProbeNamespace,
+    waivers,
 };
 
 pub(crate) type Listener = Box<dyn Fn(&Finding) + Send + Sync>;
+pub(crate) type OutageListener = Box<dyn Fn(Outage) -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// The API server's absence during a round.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Outage {
+    /// All findings so far are withdrawn, but for those of the prerequisites. The round waits.
+    Began,
+    /// The round is about to begin again, in a new namespace.
+    Ended,
+}
 
 /// What a round has found.
 #[derive(Clone, Debug, Default)]
@@ -61,6 +77,19 @@ impl Findings {
 
     pub fn so_far(&self) -> Report {
         Report { findings: self.found().0.clone(), ..Report::default() }
+    }
+
+    /// Forgets what was found with pods.
+    pub fn withdraw(&self) {
+        let (all, places) = &mut *self.found();
+        all.retain(|finding| finding.probe.is_prerequisite());
+        *places = all.iter().enumerate().map(|(place, it)| ((it.probe, it.node.clone()), place)).collect();
+    }
+
+    pub fn not_working(&self, probe: Probe, node: &str) -> Vec<Observation> {
+        let (all, places) = &*self.found();
+        let seen = places.get(&(probe, node.to_owned())).into_iter().flat_map(|place| &all[*place].observations);
+        seen.filter(|seen| !seen.worked()).cloned().collect()
     }
 
     /// Says why a probe cannot be tried on a node, going by what has been found so far.
@@ -133,7 +162,10 @@ impl Findings {
         }
         .await
         {
-            Ok(observations) => Finding::observed(declared.probe, node, observations),
+            Ok(mut observations) => {
+                waivers::apply(&self.cluster, declared, node, &mut observations).await;
+                Finding::observed(declared.probe, node, observations)
+            }
             Err(outcome) => Finding::new(declared.probe, node, outcome),
         };
         if finding.went_wrong() {
@@ -141,5 +173,32 @@ impl Findings {
             return finding.with_evidence(evidence.await);
         }
         finding
+    }
+}
+
+/// Records the findings of one attempt at a round.
+#[derive(Clone, Copy)]
+pub(crate) struct Recorder<'a> {
+    pub findings: &'a Findings,
+    pub namespace: &'a ProbeNamespace,
+    /// `None` once the API server has been given up, when all that is left is to say so.
+    pub health: Option<&'a ApiHealth>,
+}
+
+impl Recorder<'_> {
+    /// Runs a probe and records it, with these pods as the evidence of a failure.
+    pub async fn attempt(
+        self,
+        probe: &Declaration,
+        on: (&str, Role),
+        work: impl Future<Output = Seen>,
+        pods: &[String],
+    ) {
+        let evidence = async {
+            let Some(health) = self.health else { return Vec::new() };
+            health.confirm().await;
+            evidence::named_pods(&self.namespace.cluster.client, &self.namespace.name, pods).await
+        };
+        self.findings.attempt(probe, on, work, evidence).await;
     }
 }

@@ -29,18 +29,18 @@
 //!
 //! # What a round costs
 //!
-//! Each node to prove gets three pods, a Service, a claim and a NetworkPolicy. Up to eight nodes all
-//! exchange traffic with each other; more form a ring, in which each has four partners. So pods and
+//! Each node to prove gets three pods, three Services, a claim, a ConfigMap, a Secret and a NetworkPolicy. Up to eight
+//! nodes all exchange traffic with each other; more form a ring, in which each has four partners. So pods and
 //! requests grow in step with the nodes, and [`Options::concurrency`] bounds how many are at work.
 //!
-//! If the API server goes away, the round waits for it and then does again what it had not finished.
+//! If the API server goes away, the round waits for it and then begins again. Only the last attempt counts.
 #![warn(missing_docs)]
 
 mod api_health;
 mod attempts;
 mod batch;
 mod cache;
-mod channel;
+mod check;
 mod cluster;
 mod daemons;
 mod declaration;
@@ -50,7 +50,9 @@ mod findings;
 mod leftovers;
 mod namespace;
 mod nodes;
+mod one_shot;
 mod options;
+mod peers;
 mod permission;
 mod pods;
 mod poll;
@@ -62,13 +64,18 @@ mod pull_secret;
 mod ring;
 mod round;
 mod services;
+mod session;
+mod setup;
+mod user_checks;
 mod volumes;
+mod waivers;
 
 pub use attempts::Prepared;
-pub use findings::Report;
+pub use findings::{Outage, Report};
 pub use leftovers::{remove_expired, remove_namespaces};
 pub use nodeproof_model::{
-    ErrorKind, Evidence, Family, Finding, Name, NodeFacts, Observation, Outcome, Path, Probe, ProbeError, Protocol,
+    CheckTarget, Endpoint, ErrorKind, Evidence, Family, Finding, Measure, Name, NodeFacts, Observation, Outcome, Path,
+    PathLimits, Probe, ProbeError, Probing, Protocol, Selector, UserCheck, Waiver,
 };
 pub use nodes::{can_be_peer, is_control_plane, is_ready, reason_to_skip};
 pub use options::{Cni, Deadlines, Options, RuledOut};
@@ -76,9 +83,9 @@ pub use permission::Permission;
 pub use prober::Prober;
 pub use pull_secret::PullSecret;
 pub use tokio_util::sync::CancellationToken;
-// For nodeproof's own generator. They are no part of the public API.
+// For nodeproof's own crates. They are no part of the public API.
 #[doc(hidden)]
-pub use {declaration::Declaration, probes::ALL as DECLARATIONS};
+pub use {declaration::Declaration, options::InNode, probes::ALL as DECLARATIONS};
 
 /// What a probe saw, or why it saw nothing.
 type Seen<T = Vec<Observation>> = Result<T, Outcome>;

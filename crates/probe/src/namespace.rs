@@ -14,7 +14,10 @@ use k8s_openapi::{
         discovery::v1::EndpointSlice,
     },
 };
-use kube::{Api, Resource, ResourceExt, api::PostParams};
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
 use nodeproof_model::ErrorKind;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -25,7 +28,7 @@ use crate::{
     cache::Cache,
     cluster::Cluster,
     harness, leftovers, pods,
-    poll::{Polled, Unmet, read, request},
+    poll::{Polled, Unmet, read, request, request_if_allowed},
     services,
 };
 
@@ -48,11 +51,11 @@ impl ProbeNamespace {
     }
 
     pub async fn open(&self) -> Seen<()> {
-        let labels =
-            json!({ leftovers::MANAGER.0: leftovers::MANAGER.1, "pod-security.kubernetes.io/enforce": "restricted" });
+        let level = if self.options.probing.privileged { "privileged" } else { "restricted" };
+        let labels = json!({ leftovers::MANAGER.0: leftovers::MANAGER.1, "pod-security.kubernetes.io/enforce": level });
         let annotations = json!({ leftovers::LIFETIME: self.options.lifetime.as_secs().to_string() });
         let namespace = json!({ "metadata": { "name": self.name, "labels": labels, "annotations": annotations } });
-        create(&Api::<Namespace>::all(self.cluster.client.clone()), namespace).await?;
+        create(&Api::<Namespace>::all(self.cluster.client.clone()), namespace, false).await?;
         // The default account appears only when the controller manager gets round to it.
         let mut account = json!({ "metadata": { "name": pods::SERVICE_ACCOUNT } });
         if let Some(secret) = &self.options.pull_secret {
@@ -87,11 +90,22 @@ impl ProbeNamespace {
         Api::namespaced(self.cluster.client.clone(), &self.name)
     }
 
-    pub async fn create<K>(&self, object: Value) -> Seen<K>
-    where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
-    {
-        create(&self.api(), object).await
+    pub async fn create<K: Object<Scope = NamespaceResourceScope>>(&self, object: Value) -> Seen<K> {
+        create(&self.api(), object, false).await
+    }
+
+    /// A refusal is a skip.
+    pub async fn create_if_allowed<K: Object<Scope = NamespaceResourceScope>>(&self, object: Value) -> Seen<K> {
+        create(&self.api(), object, true).await
+    }
+
+    pub async fn patch_if_allowed<K: Object<Scope = NamespaceResourceScope>>(
+        &self,
+        name: &str,
+        patch: Value,
+    ) -> Seen<K> {
+        let (doing, api) = (format!("changing {} {name}", K::kind(&())), self.api::<K>());
+        request_if_allowed(&doing, api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
     }
 
     /// What the agent in this pod calls itself. The namespace makes it unique to this round.
@@ -112,7 +126,12 @@ impl ProbeNamespace {
         }
     }
 
-    fn pods(&self) -> &Cache<Pod> {
+    /// As it was last seen, if it has been.
+    pub async fn pod(&self, name: &str) -> Option<Arc<Pod>> {
+        self.pods().get(name).await.ok()??.pop()
+    }
+
+    pub fn pods(&self) -> &Cache<Pod> {
         self.pods.get_or_init(|| Cache::new(self.api(), "", ResourceExt::name_any))
     }
 
@@ -138,11 +157,14 @@ impl ProbeNamespace {
     }
 }
 
-async fn create<K>(api: &Api<K>, object: Value) -> Seen<K>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
-{
+pub(crate) trait Object: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned {}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned> Object for K {}
+
+async fn create<K: Object>(api: &Api<K>, object: Value, is_optional: bool) -> Seen<K> {
     let doing = format!("creating {} {}", K::kind(&()), object["metadata"]["name"].as_str().unwrap_or_default());
-    let object = serde_json::from_value(object).map_err(|error| harness(&doing, error))?;
-    request(&doing, api.create(&PostParams::default(), &object)).await
+    let (object, params) =
+        (serde_json::from_value(object).map_err(|error| harness(&doing, error))?, PostParams::default());
+    let call = api.create(&params, &object);
+    if is_optional { request_if_allowed(&doing, call).await } else { request(&doing, call).await }
 }

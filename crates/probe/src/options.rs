@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use nodeproof_model::{Outcome, Probe};
+use futures::future::BoxFuture;
+use nodeproof_agent::{Reply, Request};
+use nodeproof_model::{Outcome, Probe, Probing};
 use tokio::sync::Semaphore;
 
 use crate::{PullSecret, poll::Unmet};
@@ -27,6 +29,12 @@ pub struct Options {
     pub only: Vec<Probe>,
     /// Names outside the cluster to look up. No other outside name is ever asked for.
     pub resolve: Vec<String>,
+    /// The caller's own checks, limits and waivers, and what is opt-in.
+    pub probing: Probing,
+    /// Whether a check of the caller's that the cluster does not admit is an error, as it has to be in a gate, and not a skip.
+    pub requires_checks: bool,
+    #[doc(hidden)]
+    pub in_node: Option<InNode>,
     /// The keys of taints that are on the nodes by design, beside the quarantine's and the control plane's.
     pub tolerate: Vec<String>,
     /// Probes to record as skipped, each with the reason.
@@ -60,6 +68,9 @@ impl Options {
             peers: Vec::new(),
             only: Vec::new(),
             resolve: Vec::new(),
+            probing: Probing::default(),
+            requires_checks: false,
+            in_node: None,
             tolerate: Vec::new(),
             skip: BTreeMap::new(),
             cni: Cni::Detect,
@@ -85,7 +96,7 @@ impl Options {
 
     /// Whether a probe is to run.
     pub fn wants(&self, probe: Probe) -> bool {
-        probe.is_chosen_by(&self.only)
+        probe.is_chosen_by(&self.only) && (self.probing.soak_ms.is_some() || !Probe::SOAKING.contains(&probe))
     }
 
     /// A new limit of [`Options::concurrency`] at once.
@@ -95,6 +106,24 @@ impl Options {
 
     pub(crate) fn skipped(&self, probe: Probe) -> Option<Outcome> {
         self.skip.get(&probe).map(crate::skip)
+    }
+}
+
+/// Runs the agent in a node itself, outside any pod. Only the maker of a cluster can.
+#[derive(Clone)]
+pub struct InNode(pub Arc<Ask>);
+
+type Ask = dyn Fn(&str, Request) -> BoxFuture<'static, Result<Reply, String>> + Send + Sync;
+
+impl InNode {
+    pub(crate) async fn ask(&self, node: &str, request: Request) -> Result<Reply, String> {
+        self.0(node, request).await
+    }
+}
+
+impl std::fmt::Debug for InNode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("InNode")
     }
 }
 
@@ -155,6 +184,10 @@ pub struct Deadlines {
     pub kubelet: Duration,
     /// For a claim to be bound, written and read.
     pub storage: Duration,
+    /// For a deleted pod to be gone.
+    pub pod_stop: Duration,
+    /// For a changed ConfigMap to reach a running pod.
+    pub volume_update: Duration,
     /// For the API server to accept the deletion of the namespace.
     pub cleanup: Duration,
 }
@@ -168,6 +201,8 @@ impl Default for Deadlines {
             network: Duration::from_secs(15),
             kubelet: Duration::from_secs(8),
             storage: Duration::from_secs(90),
+            pod_stop: Duration::from_secs(30),
+            volume_update: Duration::from_secs(150),
             cleanup: Duration::from_secs(20),
         }
     }
@@ -176,10 +211,10 @@ impl Default for Deadlines {
 impl Deadlines {
     /// These with more time, for a cluster whose watchers are backing off after an outage.
     pub(crate) fn lengthened(&self, by: Duration) -> Deadlines {
-        let [pod_start, pod_refused, network, kubelet, storage] =
-            [self.pod_start, self.pod_refused, self.network, self.kubelet, self.storage]
+        let [pod_start, pod_refused, network, kubelet, storage, pod_stop] =
+            [self.pod_start, self.pod_refused, self.network, self.kubelet, self.storage, self.pod_stop]
                 .map(|it| it.saturating_add(by));
-        Deadlines { pod_start, pod_refused, network, kubelet, storage, ..self.clone() }
+        Deadlines { pod_start, pod_refused, network, kubelet, storage, pod_stop, ..self.clone() }
     }
 }
 

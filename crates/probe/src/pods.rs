@@ -75,6 +75,22 @@ pub(crate) fn without_token(mut pod: Value) -> Value {
     pod
 }
 
+/// `over` laid on `base`: objects are merged, lists are joined, and null changes nothing.
+pub(crate) fn merged(base: Value, over: &Value) -> Value {
+    match (base, over) {
+        (Value::Object(mut base), Value::Object(over)) => {
+            for (key, value) in over {
+                let below = base.remove(key).unwrap_or_default();
+                base.insert(key.clone(), merged(below, value));
+            }
+            base.into()
+        }
+        (Value::Array(base), Value::Array(over)) => base.into_iter().chain(over.iter().cloned()).collect(),
+        (base, Value::Null) => base,
+        (_, over) => over.clone(),
+    }
+}
+
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
@@ -102,7 +118,7 @@ pub(crate) fn state(pod: &Pod) -> String {
             _ => ("running, not ready".to_owned(), None),
         };
         state += &format!("; {}: {reason}", container.name);
-        state.extend(message.map(|message| format!(" ({})", message.trim())));
+        state.extend(message.map(|message| format!(" ({:.1000})", message.trim())));
     }
     state
 }
@@ -136,6 +152,13 @@ pub(crate) fn is_ready(pod: &Pod) -> Result<(), Unmet> {
     if condition(pod, "Ready").is_some_and(|ready| ready.status == "True") { Ok(()) } else { Err(unmet(pod)) }
 }
 
+/// Whether it runs and has its address, whatever a readiness probe may say.
+pub(crate) fn is_running(pod: &Pod) -> Result<(), Unmet> {
+    let runs = |container: &ContainerStatus| container.state.as_ref().is_some_and(|state| state.running.is_some());
+    let has_address = pod.status.as_ref().is_some_and(|status| status.pod_ip.is_some());
+    if has_address && containers(pod).map(runs).reduce(|a, b| a && b) == Some(true) { Ok(()) } else { is_ready(pod) }
+}
+
 pub(crate) fn has_succeeded(pod: &Pod) -> Result<(), Unmet> {
     // The phase follows the containers only once the sandbox is torn down, which takes seconds.
     let exit = |container: &ContainerStatus| Some(container.state.as_ref()?.terminated.as_ref()?.exit_code);
@@ -152,9 +175,12 @@ fn waits_for(container: &ContainerStatus) -> &str {
     container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref()).unwrap_or_default()
 }
 
-fn unmet(pod: &Pod) -> Unmet {
-    let lacks_image = containers(pod).any(|container| waits_for(container).contains("Image"));
-    let error = if lacks_image { ErrorKind::Image } else { ErrorKind::NotReady }.error(state(pod));
+pub(crate) fn lacks_image(pod: &Pod) -> bool {
+    containers(pod).any(|container| waits_for(container).contains("Image"))
+}
+
+pub(crate) fn unmet(pod: &Pod) -> Unmet {
+    let error = if lacks_image(pod) { ErrorKind::Image } else { ErrorKind::NotReady }.error(state(pod));
     if matches!(phase(pod), "Failed" | "Succeeded") || keeps_crashing(pod) {
         Unmet::Final(error)
     } else {

@@ -155,6 +155,14 @@ pub(crate) async fn request<T>(doing: &str, call: impl Future<Output = kube::Res
     timeout(REQUEST, call).await.map_err(|_| silence(doing))?.map_err(|error| harness(doing, said(&error)))
 }
 
+/// Like [`request`], for what only one probe needs: if it is forbidden, that probe is skipped.
+pub(crate) async fn request_if_allowed<T>(doing: &str, call: impl Future<Output = kube::Result<T>>) -> Seen<T> {
+    match timeout(REQUEST, call).await.map_err(|_| silence(doing))? {
+        Err(error) if has_code(&error, 403) => Err(crate::skip(format!("{doing}: {}", said(&error)))),
+        outcome => outcome.map_err(|error| harness(doing, said(&error))),
+    }
+}
+
 /// A request that changes nothing, and so is made again for as long as the API server is away.
 pub(crate) async fn read<T, F: Future<Output = kube::Result<T>>>(doing: &str, call: impl Fn() -> F) -> Seen<T> {
     let start = Instant::now();
@@ -184,7 +192,11 @@ pub(crate) fn said(error: &kube::Error) -> String {
 }
 
 pub(crate) fn has_code(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
+    match error {
+        kube::Error::Api(status) => status.code == code,
+        kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(status)) => *status == code,
+        _ => false,
+    }
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {

@@ -1,27 +1,39 @@
 //! A node whose probe pods run, and how checks that are made from it become observations.
 
 use std::{
+    collections::HashMap,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
-use futures::TryFutureExt;
-use k8s_openapi::api::core::v1::Service;
-use nodeproof_agent::{PORT, PodInfo, Request, Task, TaskResult};
-use nodeproof_model::{ErrorKind, Observation, Path, Protocol};
-use tokio::time::timeout;
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::{Node, Service};
+use nodeproof_agent::{Control, PORT, PodInfo, Request};
+use nodeproof_model::{Observation, Outcome, Probe};
+use serde_json::{Value, json};
 
-use crate::{Seen, batch::Batcher, channel, cluster::Role, harness, namespace::ProbeNamespace, poll::millis};
+use crate::{
+    Seen,
+    batch::Batcher,
+    check::{self, Check},
+    cluster::Role,
+    harness,
+    namespace::ProbeNamespace,
+    one_shot, pods,
+    poll::millis,
+    session::{Exec, Hold},
+    skip,
+};
 
-/// Beyond a request's own deadline: time to connect, and for an attempt that began just before it.
-const SLACK: Duration = Duration::from_secs(20);
-/// How long to gather requests, and how many tasks one call takes. They travel in a URL, which proxies hold to 8 KB.
-const BY_EXEC: (Duration, usize) = (Duration::from_millis(10), 36);
-/// A CNI sets pods up one at a time, so it pays to wait longer for company.
-const BY_POD: (Duration, usize) = (Duration::from_millis(300), channel::TASKS_PER_POD);
+/// How long to gather requests, and how many tasks one pod takes. A CNI sets pods up one at a time, so it pays to wait.
+const BY_POD: (Duration, usize) = (Duration::from_millis(300), one_shot::TASKS_PER_POD);
 
 pub(crate) struct ProbedNode {
     pub name: String,
+    /// Its number among the round's members, which its pods have in their names.
+    pub index: usize,
+    pub object: Arc<Node>,
     /// The node's own.
     pub addresses: Vec<IpAddr>,
     pub role: Role,
@@ -36,6 +48,34 @@ pub(crate) struct ProbedNode {
     pub info: PodInfo,
     /// The Service in front of `server`, and the wait for its EndpointSlice.
     pub service: Seen<(Service, Observation)>,
+    pub prepared: HashMap<Probe, Seen<Extras>>,
+    /// Taken by whoever fills the node's link.
+    pub transferring: tokio::sync::Mutex<()>,
+    pub _holds: Vec<Hold>,
+}
+
+/// What a probe has made for a node, and adds to its client pod.
+#[derive(Clone, Default)]
+pub(crate) struct Extras {
+    pub container: Value,
+    pub volumes: Vec<Value>,
+    pub service: Option<Service>,
+}
+
+impl Extras {
+    pub fn of_container(container: Value) -> BoxFuture<'static, Seen<Extras>> {
+        Box::pin(std::future::ready(Ok(Extras { container, ..Extras::default() })))
+    }
+
+    pub fn add_to(&self, pod: &mut Value) {
+        let container = &mut pod["spec"]["containers"][0];
+        *container = pods::merged(container.take(), &self.container);
+        *pod = pods::merged(pod.take(), &json!({ "spec": { "volumes": self.volumes } }));
+    }
+
+    pub fn service(&self) -> Seen<&Service> {
+        self.service.as_ref().ok_or_else(|| harness("reading a Service", "none was made"))
+    }
 }
 
 #[derive(Clone)]
@@ -45,6 +85,7 @@ pub(crate) struct Running {
     pub ip: IpAddr,
     /// In a dual-stack cluster, its address of the other family.
     pub second_ip: Option<IpAddr>,
+    pub exec: Exec,
 }
 
 impl Running {
@@ -59,37 +100,9 @@ impl Running {
     pub fn can_dial(&self, address: IpAddr) -> bool {
         self.ips().any(|own| own.is_ipv4() == address.is_ipv4())
     }
-}
 
-/// A task, and what its result will be an observation of.
-pub(crate) struct Check {
-    pub path: Path,
-    pub target_node: Option<String>,
-    pub task: Task,
-}
-
-impl Check {
-    pub fn new(path: Path, task: Task) -> Check {
-        Check { path, target_node: None, task }
-    }
-
-    /// An exchange that the serving pod of `to` has to answer, whatever the address.
-    pub fn echo(
-        namespace: &ProbeNamespace,
-        path: Path,
-        to: &ProbedNode,
-        address: SocketAddr,
-        protocol: Protocol,
-        size: u32,
-    ) -> Check {
-        let task = Task::Echo { address, protocol, size, expect: namespace.identity(&to.server.name) };
-        Check { path, target_node: Some(to.name.clone()), task }
-    }
-
-    pub fn observe(self, source: &str, result: TaskResult) -> Observation {
-        let mut seen = self.task.observe(self.path, source, result);
-        seen.target_node = self.target_node;
-        seen
+    pub fn control(&self, namespace: &ProbeNamespace) -> Control {
+        Control { address: self.address(), expect: namespace.identity(&self.name) }
     }
 }
 
@@ -99,45 +112,62 @@ impl ProbedNode {
         format!("kubernetes.default.svc.{}.", cluster_domain(&namespace.name, &self.info.search))
     }
 
-    /// Runs checks at the same time from this node's client pod, each until the network deadline.
+    pub fn prepared(&self, probe: Probe) -> Seen<&Extras> {
+        let extras = self.prepared.get(&probe).ok_or_else(|| skip(format!("{probe} is skipped")))?;
+        extras.as_ref().map_err(Outcome::clone)
+    }
+
+    /// The Service, if its slice lists the server.
+    pub fn published(&self) -> Seen<&Service> {
+        match self.service.as_ref().map_err(Outcome::clone)? {
+            (service, slice) if slice.worked() => Ok(service),
+            _ => Err(Outcome::Blocked { by: Probe::Service }),
+        }
+    }
+
+    /// Where exec has failed, a probe that needs `kubelet` does not get this far.
+    pub fn needs_exec(&self) -> Seen<()> {
+        self.has_exec.then_some(()).ok_or_else(|| skip("it takes exec, which is not available"))
+    }
+
+    /// Runs checks at the same time from a pod on this node, each until the network deadline.
     pub async fn run(&self, namespace: &ProbeNamespace, checks: Vec<Check>) -> Seen {
-        self.run_with(&self.batcher, namespace, checks).await
+        self.run_within(namespace.options.deadlines.network, namespace, checks).await
     }
 
-    /// For a probe that has more to do afterwards, and should not wait for the slowest of the others.
-    pub async fn run_alone(&self, namespace: &ProbeNamespace, checks: Vec<Check>) -> Seen {
-        self.run_with(&Batcher::default(), namespace, checks).await
+    pub async fn run_within(&self, deadline: Duration, namespace: &ProbeNamespace, checks: Vec<Check>) -> Seen {
+        if self.has_exec || checks.is_empty() {
+            return self.by_exec(&self.client, deadline, namespace, checks).await;
+        }
+        let by_pod = |tasks| async move {
+            let request = Request { deadline_ms: millis(deadline), tasks };
+            let replies = one_shot::run(namespace, &self.name, one_shot::Network::Pod, request).await?;
+            Ok(replies.into_iter().flat_map(|reply| reply.results).collect())
+        };
+        // One pod has one deadline.
+        let (own, tasks) = (Batcher::default(), checks.iter().map(|check| check.task.clone()).collect());
+        let batcher = if deadline == namespace.options.deadlines.network { &self.batcher } else { &own };
+        check::observe(checks, &self.name, batcher.run(tasks, BY_POD, by_pod).await?)
     }
 
-    async fn run_with(&self, execs: &Batcher, namespace: &ProbeNamespace, checks: Vec<Check>) -> Seen {
-        let tasks: Vec<Task> = checks.iter().map(|check| check.task.clone()).collect();
-        let by_pod = |tasks: Vec<Task>| async move {
-            Ok(channel::one_shot(namespace, &self.name, &tasks)
-                .await?
-                .into_iter()
-                .flat_map(|reply| reply.results)
-                .collect())
-        };
-        let results = match self.has_exec {
-            _ if tasks.is_empty() => Vec::new(),
-            true => execs.run(tasks, BY_EXEC, |tasks| self.by_exec(namespace, tasks)).await?,
-            false => self.batcher.run(tasks, BY_POD, by_pod).await?,
-        };
-        Ok(checks.into_iter().zip(results).map(|(check, result)| check.observe(&self.name, result)).collect())
+    /// For checks that only this very pod can make.
+    pub async fn run_in(&self, pod: &Running, namespace: &ProbeNamespace, checks: Vec<Check>) -> Seen {
+        self.needs_exec()?;
+        self.by_exec(pod, namespace.options.deadlines.network, namespace, checks).await
     }
 
-    async fn by_exec(&self, namespace: &ProbeNamespace, tasks: Vec<Task>) -> Seen<Vec<TaskResult>> {
-        let deadline = namespace.options.deadlines.network;
-        let request = Request { deadline_ms: millis(deadline), tasks };
-        let limit = deadline + SLACK;
-        let timed_out = |_| Err(ErrorKind::ReplyTimeout.error(format!("exec did not answer in {limit:?}")));
-        let call = || timeout(limit, channel::exec(namespace, &self.client.name, &request)).unwrap_or_else(timed_out);
-        // Exec has worked on this pod, so one failure is bad luck. Every task may be done twice.
-        let reply = match call().await {
-            Err(error) if error.kind != ErrorKind::ReplyTimeout => call().await,
-            reply => reply,
-        };
-        Ok(reply.map_err(|error| harness(&format!("asking the agent on {}", self.name), error))?.results)
+    async fn by_exec(&self, pod: &Running, deadline: Duration, namespace: &ProbeNamespace, checks: Vec<Check>) -> Seen {
+        if checks.is_empty() {
+            return Ok(Vec::new());
+        }
+        let request =
+            Request { deadline_ms: millis(deadline), tasks: checks.iter().map(|it| it.task.clone()).collect() };
+        let results = pod.exec.ask(namespace, &pod.name, &request).await;
+        check::observe(
+            checks,
+            &self.name,
+            results.map_err(|why| harness(&format!("asking the agent on {}", self.name), why))?,
+        )
     }
 }
 

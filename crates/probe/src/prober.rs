@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Options, Prepared, Report,
     cluster::Cluster,
-    findings::{Findings, Listener},
+    findings::{Findings, Listener, Outage, OutageListener},
     prerequisites::{Stage, await_stage},
 };
 
@@ -17,19 +17,29 @@ pub struct Prober {
     client: Client,
     options: Options,
     listener: Listener,
+    on_outage: OutageListener,
 }
 
 impl Prober {
     /// Sends no request yet.
     pub fn new(client: Client, mut options: Options) -> Self {
         options.settle_namespace();
-        Prober { client, options, listener: Box::new(|_| {}) }
+        Prober { client, options, listener: Box::new(|_| {}), on_outage: Box::new(|_| Box::pin(async {})) }
     }
 
-    /// Has each finding passed to `listener` as soon as it is known.
+    /// Has each finding passed to `listener` as soon as it is known. After an [`Outage`] some come again, and the last counts.
     #[must_use]
     pub fn on_finding(self, listener: impl Fn(&Finding) + Send + Sync + 'static) -> Self {
         Prober { listener: Box::new(listener), ..self }
+    }
+
+    /// Tells `listener` when the API server goes and comes back, and awaits what it gives before going on.
+    #[must_use]
+    pub fn on_outage<F>(self, listener: impl Fn(Outage) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Prober { on_outage: Box::new(move |outage| Box::pin(listener(outage))), ..self }
     }
 
     /// Does [`Prober::prepare`] and then [`Prepared::probe`].
@@ -55,7 +65,8 @@ impl Prober {
         for stage in stages {
             await_stage(&findings, *stage).await;
         }
-        Prepared { findings, services: OnceCell::new_with(stages.contains(&Stage::Services).then_some(())) }
+        let services = OnceCell::new_with(stages.contains(&Stage::Services).then_some(()));
+        Prepared { findings, services, on_outage: self.on_outage }
     }
 }
 

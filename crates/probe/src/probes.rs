@@ -2,17 +2,32 @@
 
 mod api;
 mod cni_ready;
+mod deletion;
 mod dns;
 mod dns_ready;
+mod egress;
+mod endpoint_removal;
+mod hairpin;
+mod host_network;
+mod host_port;
 pub(crate) mod kubelet;
+mod limits;
 mod node_ready;
 mod pod_network;
 mod policy;
+mod port_forward;
 mod proxy_ready;
+mod readiness;
 pub(crate) mod scheduler;
 pub(crate) mod service;
+mod soak;
+mod source_address;
 mod storage;
 mod storage_class;
+mod throughput;
+mod volume_updates;
+mod volumes;
+mod webhook;
 
 use std::sync::LazyLock;
 
@@ -36,6 +51,21 @@ pub static ALL: &[Declaration] = &[
     storage::PROBE,
     kubelet::PROBE,
     policy::PROBE,
+    throughput::PROBE,
+    hairpin::PROBE,
+    source_address::PROBE,
+    endpoint_removal::PROBE,
+    host_network::PROBE,
+    host_port::PROBE,
+    webhook::PROBE,
+    port_forward::PROBE,
+    egress::PROBE,
+    readiness::PROBE,
+    volumes::PROBE,
+    limits::PROBE,
+    deletion::PROBE,
+    soak::PROBE,
+    volume_updates::PROBE,
 ];
 
 const OF_EVERY_ROUND: [Rule; 7] = [
@@ -53,16 +83,31 @@ impl Permission {
     ///
     /// Without `watch` it lists again and again. Without `list persistentvolumes` its claim may take a ready-made volume.
     pub fn all() -> impl Iterator<Item = Permission> {
-        static RULES: LazyLock<Vec<(Rule, Vec<Probe>)>> = LazyLock::new(|| {
-            let mut rules = Vec::from(OF_EVERY_ROUND.map(|rule| (rule, Vec::new())));
-            for rule in ALL.iter().flat_map(|declared| declared.permissions) {
-                let probes = ALL.iter().filter(|declared| declared.permissions.contains(rule)).map(|it| it.probe);
-                rules.extend(rules.iter().all(|(known, _)| known != rule).then(|| (*rule, probes.collect())));
-            }
-            rules
-        });
-        RULES.iter().flat_map(|&((verbs, group, resource, scope), ref probes)| {
-            verbs.iter().map(move |verb| Permission { verb, group, resource, probes, scope })
-        })
+        static RULES: LazyLock<Rules> = LazyLock::new(|| gather(&OF_EVERY_ROUND, |declared| declared.permissions));
+        each(&RULES)
     }
+
+    /// Those that are not among [`Permission::all`], and without which a round only skips their probes.
+    pub fn optional() -> impl Iterator<Item = Permission> {
+        static RULES: LazyLock<Rules> = LazyLock::new(|| gather(&[], |declared| declared.optional));
+        each(&RULES)
+    }
+}
+
+/// Each with the probes that take it.
+type Rules = Vec<(Rule, Vec<Probe>)>;
+
+fn gather(of_all: &[Rule], of: fn(&Declaration) -> &'static [Rule]) -> Rules {
+    let mut rules: Rules = of_all.iter().map(|rule| (*rule, Vec::new())).collect();
+    for rule in ALL.iter().flat_map(of) {
+        let probes = ALL.iter().filter(|declared| of(declared).contains(rule)).map(|it| it.probe);
+        rules.extend(rules.iter().all(|(known, _)| known != rule).then(|| (*rule, probes.collect())));
+    }
+    rules
+}
+
+fn each(rules: &'static Rules) -> impl Iterator<Item = Permission> {
+    rules.iter().flat_map(|&((verbs, group, resource, scope), ref probes)| {
+        verbs.iter().map(move |verb| Permission { verb, group, resource, probes, scope })
+    })
 }

@@ -29,6 +29,21 @@ impl Ring {
         };
         steps.into_iter().map(|step| self.members[(at + step) % count]).chain(self.witness).collect()
     }
+
+    /// The next member, and the witness or else the one before. With two, one that is broken leaves this node provable.
+    pub fn two(&self, member: usize) -> Vec<usize> {
+        match self.partners(member)[..] {
+            [next, .., last] => vec![next, last],
+            ref few => few.to_vec(),
+        }
+    }
+
+    /// Like [`Ring::two`], but spares the witness if it can, for work that no node could do with all.
+    pub fn neighbours(&self, member: usize) -> Vec<usize> {
+        let mut partners = self.partners(member);
+        partners.retain(|other| Some(*other) != self.witness);
+        if let [next, .., before] = partners[..] { vec![next, before] } else { self.two(member) }
+    }
 }
 
 #[cfg(test)]
@@ -44,6 +59,8 @@ mod tests {
         assert_eq!(ring(1).partners(0), [1]);
         assert_eq!(ring(8).partners(5), [6, 7, 0, 1, 2, 3, 4, 8]);
         assert_eq!(ring(9).partners(0), [1, 2, 7, 8, 9]);
+        assert_eq!([ring(1).two(0), ring(9).two(0)], [vec![1], vec![1, 9]]);
+        assert_eq!([ring(2).neighbours(0), ring(9).neighbours(0)], [[1, 2], [1, 8]]);
     }
 
     #[test]

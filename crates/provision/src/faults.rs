@@ -6,26 +6,43 @@
 mod api_blocked_for_pods;
 mod api_endpoint_unroutable;
 mod api_unreachable;
+mod bandwidth_collapse;
 mod cni_agent_stalled;
 mod cni_broken;
 mod cni_wrong_address;
+mod connections_lost;
 mod dns_down;
+mod egress_blocked;
 mod endpoint_pinned_to_ip;
 mod forwarding_blocked;
+mod hairpin_broken;
+mod host_port_ignored;
+mod host_to_service_dropped;
+mod idle_connections_cut;
 mod image_unavailable;
 mod join_token_invalid;
 mod kubeadm_conf_missing;
 mod kubelet_dns_wrong;
+mod kubelet_probes_blocked;
 mod kubelet_unreachable;
 mod leftover_taint;
 mod mtu_black_hole;
+mod open_files_limit_low;
+mod packets_lost;
+mod pids_limit_low;
+mod pod_deletion_stuck;
 mod pod_network_blocked;
 mod pod_range_exhausted;
+mod pod_source_rewritten;
 mod policy_not_enforced;
 mod proxy_intercepts;
 mod service_proxy_stale;
+mod serving_cert_pending;
+mod slow_dns;
 mod storage_broken;
 mod target;
+mod volume_updates_stall;
+mod webhook_blocked;
 
 use anyhow::{Context, Result};
 use nodeproof_host::within;
@@ -51,6 +68,23 @@ const ALL: &[Declaration] = &[
     leftover_taint::FAULT,
     storage_broken::FAULT,
     policy_not_enforced::FAULT,
+    connections_lost::FAULT,
+    packets_lost::FAULT,
+    slow_dns::FAULT,
+    bandwidth_collapse::FAULT,
+    hairpin_broken::FAULT,
+    host_to_service_dropped::FAULT,
+    webhook_blocked::FAULT,
+    pod_source_rewritten::FAULT,
+    egress_blocked::FAULT,
+    kubelet_probes_blocked::FAULT,
+    pod_deletion_stuck::FAULT,
+    open_files_limit_low::FAULT,
+    pids_limit_low::FAULT,
+    idle_connections_cut::FAULT,
+    volume_updates_stall::FAULT,
+    host_port_ignored::FAULT,
+    serving_cert_pending::FAULT,
     api_unreachable::FAULT,
     join_token_invalid::FAULT,
     proxy_intercepts::FAULT,

@@ -3,5 +3,6 @@
 pub mod bridge;
 pub mod calico;
 pub(crate) mod manifest;
+pub mod outside;
 pub mod routed;
 pub mod split;

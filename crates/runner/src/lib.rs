@@ -17,7 +17,10 @@ pub use commands::{
 pub use machine::{clusters, fitness::doctor, forwarding, leases::plan, leftovers, opened::Opened, target::Target};
 pub use nodeproof_provision::docker::agent::Agent;
 pub use nodeproof_verify::explained;
-pub use run::context::{Context, Listener, Reports};
+pub use run::{
+    asked::Asked,
+    context::{Context, Listener, Reports},
+};
 pub use steps::{
     materials::Files,
     user_command::{COMMAND_STEP, UserCommand},

@@ -47,8 +47,11 @@ impl Metrics {
             gauge(name, help, &[])?.get_metric_with_label_values::<&str>(&[])?.set(value);
         }
         type Figure = fn(&Summary) -> Option<f64>;
-        let figures: [(&str, &str, Figure); 4] = [
+        let figures: [(&str, &str, Figure); 5] = [
             ("passed", "1 if it passed", |run| Some(f64::from(run.verdict == Verdict::Pass))),
+            ("left_out_nodes", "The nodes that it could not probe, such as cordoned ones", |run| {
+                Some(run.left_out as f64)
+            }),
             ("timestamp_seconds", "When it started", |run| Some(run.started_at.as_second() as f64)),
             ("duration_seconds", "How long it took", |run| Some(run.duration_ms? as f64 / 1e3)),
             ("ready_to_proved_seconds", "Its slowest worker", |run| Some(run.ready_to_proved_ms? as f64 / 1e3)),

@@ -8,4 +8,4 @@ pub mod taints;
 mod verifier;
 
 pub use error::{Interrupted, explained, interruptible};
-pub use verifier::{Listener, Prepared, Progress, Release, Verified, Verifier};
+pub use verifier::{Host, Listener, Prepared, Progress, Release, Verified, Verifier};

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use nodeproof_analysis::{Round, judge};
-use nodeproof_model::{Finding, Judgement, NodeFacts, Probe, QUARANTINE_TAINT, Status, Step, Verdict, WorkerVerdict};
-use nodeproof_probe::{CancellationToken, Options, Prober, Report};
+use nodeproof_model::{
+    ErrorKind, Finding, Judgement, NodeFacts, Observation, Outcome, QUARANTINE_TAINT, Status, Step, Verdict,
+    WorkerVerdict,
+};
+use nodeproof_probe::{CancellationToken, Options, Outage, Prober, Report};
 
 use crate::{Interrupted, explained, interruptible, taints};
 
@@ -18,6 +21,8 @@ pub enum Progress<'a> {
     /// With its error, if it failed.
     Ended(Option<String>),
     Found(&'a Finding),
+    /// The API server has gone away. What this step has found with pods does not count, and the round begins again.
+    Retracted,
     Judged(Vec<NodeFacts>, &'a Judgement),
     /// The node is free of the taint: since just now, or since `earlier`.
     Released {
@@ -48,7 +53,17 @@ pub struct Verifier {
     pub flags: String,
     pub release: Release,
     pub listener: Listener,
+    pub host: Host,
     pub cancel: CancellationToken,
+}
+
+/// What only a caller beside the cluster knows, or can do. The default knows and does nothing.
+#[derive(Clone, Default)]
+pub struct Host {
+    /// Says so if the machine that the nodes share has been starved lately. No worker is then blamed for being slow.
+    pub starvation: Option<Arc<dyn Fn() -> Option<String> + Send + Sync>>,
+    /// Replaces what an attempt has used up, before the round begins again.
+    pub resupply: Option<Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>>,
 }
 
 /// Nothing has been created yet.
@@ -68,9 +83,10 @@ pub struct Verified {
 impl Verifier {
     /// Awaits the prerequisites: all of them, or `briefly` just those that pods need to start.
     pub async fn prepare<'a>(&'a self, client: &'a kube::Client, briefly: bool) -> Result<Prepared<'a>> {
-        let listener = self.listener.clone();
-        let prober =
-            Prober::new(client.clone(), self.options.clone()).on_finding(move |it| listener(Progress::Found(it)));
+        let (listener, of_outages, host) = (self.listener.clone(), self.listener.clone(), self.host.clone());
+        let prober = Prober::new(client.clone(), self.options.clone())
+            .on_finding(move |finding| listener(Progress::Found(finding)))
+            .on_outage(move |outage| follow(outage, of_outages.clone(), host.clone()));
         let prepare = async {
             self.known.iter().for_each(|finding| (self.listener)(Progress::Found(finding)));
             Ok(if briefly { prober.prepare_briefly().await } else { prober.prepare().await })
@@ -81,8 +97,11 @@ impl Verifier {
 
     /// Judges a report with all that was known before it, and releases the workers that pass, given a client.
     pub async fn conclude(&self, client: Option<&kube::Client>, report: Report) -> Result<Verdict> {
-        let probes: Vec<Probe> = Probe::ALL.iter().copied().filter(|probe| self.options.wants(*probe)).collect();
-        let findings = [self.reported.clone(), report.findings, self.known.clone()].concat();
+        let probes = self.options.probing.chosen(&self.options.only);
+        let mut findings = [self.reported.clone(), report.findings, self.known.clone()].concat();
+        if let Some(message) = self.host.starvation.as_ref().and_then(|starvation| starvation()) {
+            excuse(&mut findings, &message);
+        }
         let (flags, workers, nodes) = (&self.flags, &self.workers, report.nodes);
         let judgement = judge(Round { flags, workers, probes: &probes, nodes: &nodes, findings: &findings });
         (self.listener)(Progress::Judged(nodes, &judgement));
@@ -118,6 +137,28 @@ impl Verifier {
             (self.listener)(Progress::Ended(outcome.as_ref().err().map(explained)));
         }
         outcome.context(name)
+    }
+}
+
+/// Puts an outage on record as steps.
+async fn follow(outage: Outage, listener: Listener, host: Host) {
+    if outage == Outage::Began {
+        listener(Progress::Retracted);
+        listener(Progress::Ended(Some("the API server went away, so this attempt does not count".to_owned())));
+        return listener(Progress::Began("wait for the API server"));
+    }
+    futures::future::OptionFuture::from(host.resupply.map(|resupply| resupply())).await;
+    listener(Progress::Ended(None));
+    listener(Progress::Began("probe again"));
+}
+
+/// Makes an error of each failure that a lack of CPU could have caused.
+fn excuse(findings: &mut [Finding], message: &str) {
+    let is_certain = |seen: &Observation| seen.failed_with(ErrorKind::Limit) || seen.failed_with(ErrorKind::Image);
+    for finding in findings.iter_mut().filter(|finding| finding.went_wrong()) {
+        if finding.failures().next().is_none() || !finding.failures().all(is_certain) {
+            (finding.outcome, finding.observations) = (Outcome::Error { message: message.to_owned() }, Vec::new());
+        }
     }
 }
 

@@ -40,6 +40,7 @@ async fn conclude(only: &[Probe], change: impl Fn(Finding) -> Option<Finding>) -
         flags: String::new(),
         release: Release::Taint("new".to_owned()),
         listener: Arc::new(|_| ()),
+        host: Default::default(),
         cancel: Default::default(),
     };
     let verdict = verifier.conclude(Some(&kube::Client::new(server, "default")), report).await;

@@ -2,15 +2,19 @@
 
 use leptos::prelude::*;
 use nodeproof_analysis::signature::was_waited_for;
-use nodeproof_model::{Observation, ProbeResult, Run, Status, text::duration};
+use nodeproof_model::{
+    Observation, ProbeResult, Run, Status,
+    text::{duration, rate},
+};
 
 use super::{background, matrix};
 use crate::{
     nav::here,
-    parts::{all, badge, boxed, link, maybe, para, pre, row, sign, table, text_cell},
+    parts::{all, badge, boxed, link, maybe, para, pre, row, sentence, sign, table, text_cell},
 };
 
-const TITLES: &[&str] = &["Path", "Nodes", "Target", "Sent", ">Attempts", ">Waited", ">Latency", "Outcome"];
+const TITLES: &[&str] =
+    &["Path", "Nodes", "Target", "Sent", ">Attempts", ">Waited", ">Lost", ">p50", ">p99", "Outcome"];
 
 /// Where a link names no node, or one that has no such result, the node on which the probe did worst.
 pub fn choose<'a>(run: &'a Run, node: &str, probe: &str) -> Option<&'a ProbeResult> {
@@ -42,7 +46,8 @@ pub fn view(run: &Run, running: bool, result: &ProbeResult) -> AnyView {
     let (word, close) =
         (matrix::word(result, running), untrack(|| here(&[("node", String::new()), ("probe", String::new())])));
     let content = all([
-        para("soft", format!("It passes when {}.", result.probe.proves())),
+        para("soft", format!("It passes when {}.", run.proves(result.probe))),
+        maybe(result.measure().map(|measure| para("measure", sentence(&measure.to_string())))),
         maybe(result.reason.as_deref().filter(|_| result.is_judged() || !running).map(pre)),
         maybe(
             (!observations.is_empty())
@@ -63,9 +68,11 @@ fn line(run: &Run, seen: &Observation) -> AnyView {
     let nodes = seen.ends().map(|node| run.short_name(node)).collect::<Vec<_>>().join(" → ");
     let sent =
         seen.protocol.map(|protocol| protocol.to_string()).into_iter().chain(seen.size.map(|size| format!("{size} B")));
-    let (word, outcome) = match &seen.error {
-        Some(error) => ("fail", error.to_string()),
-        None => (if was_waited_for(seen) { "converged" } else { "pass" }, seen.answer.clone().unwrap_or_default()),
+    let rate = seen.bits_per_second.map(|measured| format!(" at {}", rate(measured))).unwrap_or_default();
+    let (word, outcome) = match (&seen.error, &seen.waived) {
+        (Some(error), Some(reason)) => ("skipped", format!("{error} (waived: {reason})")),
+        (Some(error), None) => ("fail", error.to_string()),
+        _ => (if was_waited_for(seen) { "converged" } else { "pass" }, seen.answer.clone().unwrap_or_default() + &rate),
     };
     let cells = [
         ("tight", seen.path.to_string()),
@@ -74,7 +81,9 @@ fn line(run: &Run, seen: &Observation) -> AnyView {
         ("tight", sent.collect::<Vec<_>>().join(" ")),
         ("number", seen.attempts.to_string()),
         ("number", duration(seen.elapsed_ms)),
-        ("number", seen.latency_ms.map(super::mesh::latency).unwrap_or_default()),
+        ("number", seen.lost.zip(seen.sent).map(|(lost, sent)| format!("{lost} of {sent}")).unwrap_or_default()),
+        ("number", seen.p50_ms.or(seen.latency_ms).map(super::mesh::latency).unwrap_or_default()),
+        ("number", seen.p99_ms.map(super::mesh::latency).unwrap_or_default()),
         ("wide tinted", format!("{} {outcome}", sign(word))),
     ];
     row(word, cells.map(|(class, text)| text_cell(class, text)))

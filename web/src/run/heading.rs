@@ -61,8 +61,14 @@ pub fn view(run: &Run, running: bool, problem: RwSignal<String>) -> AnyView {
     let title = view! {
         <div class="row">{badge(word)}<h1>{headline}</h1>{run.deliberate.then(|| tag("a fault was caused on purpose"))}</div>
     };
-    let about =
-        boxed("stack", [title.into_any(), boxed("row meta", facts), maybe(run.expectation().map(|it| para("", it)))]);
+    let about = boxed(
+        "stack",
+        [
+            title.into_any(),
+            boxed("row meta", facts),
+            all(run.rules_out().into_iter().chain(run.expectation()).map(|it| para("", it))),
+        ],
+    );
     let actions = boxed("row actions", [button(logs::href(&run.id, String::new()), "Logs"), maybe(served)]);
     let problem = problem.with(|problem| (!problem.is_empty()).then(|| para("card toned fail", sentence(problem))));
     view! { <header class="spread">{about}{actions}</header>{maybe(problem)} }.into_any()

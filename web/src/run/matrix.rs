@@ -10,9 +10,12 @@ use crate::{
     parts::{all, boxed, card, cell, maybe, row, sign, text_cell},
 };
 
+/// With more columns than this, a cell has room for its sign alone.
+const WITH_WORDS: usize = 15;
+
 /// Until a round is over, no one can say whose fault a failure is.
 pub fn word(result: &ProbeResult, running: bool) -> String {
-    match result.observations.iter().all(|seen| seen.worked()) {
+    match result.observations.iter().all(|seen| !seen.is_failure()) {
         true if running && !result.is_judged() => "done".to_owned(),
         false if running && !result.is_judged() => "failed".to_owned(),
         _ => result.status.to_string(),
@@ -24,7 +27,7 @@ pub fn view(run: &Run, running: bool, stage: Option<usize>, chosen: Option<&Prob
     let (mut probes, mut stop) = (run.probes(), keys::stops());
     if running {
         // So that the columns stay where they are as results come in.
-        probes.extend(Probe::ALL.iter().filter(|probe| probe.is_chosen_by(&run.only)));
+        probes.extend(run.plan.probing.chosen(&run.only));
         probes.sort();
         probes.dedup();
     }
@@ -34,12 +37,16 @@ pub fn view(run: &Run, running: bool, stage: Option<usize>, chosen: Option<&Prob
     let mut square = |result: &ProbeResult| {
         let (word, ProbeResult { node, probe, .. }) = (word(result, running), result);
         let waited = result.status == Status::Pass && result.observations.iter().any(was_waited_for);
-        let (mark, text) = if waited { (sign("converged"), "waited".to_owned()) } else { (sign(&word), word.clone()) };
+        let (mark, text) = match result.waived().next() {
+            Some(_) if !result.status.is_bad() => ("~", "waived".to_owned()),
+            _ if waited => (sign("converged"), "waited".to_owned()),
+            _ => (sign(&word), word.clone()),
+        };
         let to =
             run_href(&run.id, &[("node", node.clone()), ("probe", probe.to_string()), ("stage", stage_text(stage))]);
         let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, result)).to_string();
         let (class, label) = (format!("cell {word}"), format!("{probe} on {node}: {word}"));
-        view! { <a class=class href=to tabindex=stop() aria-label=label aria-current=is_chosen><span aria-hidden="true">{mark}</span>{text}</a> }.into_any()
+        view! { <a class=class title=text.clone() href=to tabindex=stop() aria-label=label aria-current=is_chosen><span aria-hidden="true">{mark}</span>{text.clone()}</a> }.into_any()
     };
     let line = |node: &str| {
         let worker = run.worker(node);
@@ -55,12 +62,12 @@ pub fn view(run: &Run, running: bool, stage: Option<usize>, chosen: Option<&Prob
     };
     let group = |title, span: usize| (span > 0).then(|| view! { <th scope="colgroup" colspan=span>{title}</th> });
     let title = |(place, probe): (usize, &Probe)| {
-        view! { <th scope="col" class=class(place) title=probe.proves()>{probe.to_string()}</th> }.into_any()
+        view! { <th scope="col" class=class(place) title=run.proves(*probe)>{probe.to_string()}</th> }.into_any()
     };
     let (titles, rows) = (all(probes.iter().enumerate().map(title)), all(run.rows().into_iter().map(line)));
     let table = view! {
         <div class="scroll">
-            <table class="matrix arrows">
+            <table class="matrix arrows" class:dense={probes.len() > WITH_WORDS}>
                 <thead>
                     <tr><td></td>{group("Prerequisites", prerequisites)}{group("Probes", probes.len() - prerequisites)}</tr>
                     <tr><td></td>{titles}<th scope="col">"Ready to proved"</th></tr>

@@ -30,6 +30,9 @@ pub fn view(run: &Run) -> Option<AnyView> {
             let took = link.latency_ms.unwrap_or_default();
             let (class, text) = match link.failed {
                 0 => (format!("heat shade{}", SHADES.iter().filter(|end| took >= **end).count()), latency(took)),
+                _ if link.lost > 0 => {
+                    ("heat fail".to_owned(), format!("✕ {}% lost", 100 * link.lost / link.sent.max(1)))
+                }
                 failed => ("heat fail".to_owned(), format!("✕ {failed} of {}", link.tried)),
             };
             let about = format!(
@@ -40,6 +43,8 @@ pub fn view(run: &Run) -> Option<AnyView> {
                 link.tried,
                 latency(took)
             );
+            let about =
+                if link.sent == 0 { about } else { format!("{about}; {} of {} tries lost", link.lost, link.sent) };
             let to = untrack(|| here(&[("node", link.held_by.to_owned()), ("probe", Probe::PodNetwork.to_string())]));
             cell(
                 "",
@@ -52,6 +57,6 @@ pub fn view(run: &Run) -> Option<AnyView> {
     };
     let titles: Vec<&str> =
         ["From ↓ to →"].into_iter().chain(nodes.iter().map(|(_, node)| run.short_name(node))).collect();
-    let hint = "The slowest answer between pods, or the requests that failed.";
+    let hint = "The slowest median between pods, or what failed.";
     (!links.is_empty()).then(|| card("", "Mesh", hint, table("mesh arrows", &titles, nodes.iter().map(line))))
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 pub(super) use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe};
 
 use super::{
-    blame::{Blame, Failure},
+    failure::{Blame, Failure},
     round::Known,
 };
 
@@ -19,6 +19,8 @@ pub(super) struct Case<'a> {
     pub failed: Vec<&'a Observation>,
     /// The nodes in whose findings those are.
     pub felt_by: Vec<&'a str>,
+    /// Whether all of it might as well lie at the other end of its path.
+    pub is_tied: bool,
 }
 
 /// What a cause's file declares. Its first comment is its line in the manual.
@@ -52,8 +54,16 @@ impl<'a> Case<'a> {
         };
         let (shared, own): (Vec<_>, Vec<_>) =
             roots.clone().map(|failure| failure.seen).partition(|seen| is_shared(seen));
+        let is_tied = roots.clone().all(|failure| failure.is_tied);
         let felt_by = roots.map(|failure| failure.finding.node.as_str()).collect();
-        Case { round, layer: blame.layer, node: blame.node, failed: if own.is_empty() { shared } else { own }, felt_by }
+        Case {
+            round,
+            layer: blame.layer,
+            node: blame.node,
+            failed: if own.is_empty() { shared } else { own },
+            felt_by,
+            is_tied,
+        }
     }
 
     pub fn facts(&self) -> Option<&'a NodeFacts> {
@@ -84,6 +94,11 @@ impl<'a> Case<'a> {
     pub fn failed_with(&self, path: Path, kind: ErrorKind) -> Option<Match> {
         let on_path = || self.failed.iter().filter(|seen| seen.path == path);
         found(on_path().any(|seen| seen.failed_with(kind)), on_path().map(ToString::to_string).collect())
+    }
+
+    /// A match if the fault is in this layer, and all its failures are like this.
+    pub fn all_in(&self, layer: Probe, like: impl Fn(&Observation) -> bool) -> Option<Match> {
+        found(self.layer == layer && self.failed.iter().all(|seen| like(seen)), Vec::new())
     }
 
     /// A match if the join failed, and the node reaches the API server but fails on this path.

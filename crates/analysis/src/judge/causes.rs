@@ -3,25 +3,44 @@
 mod api_blocked_for_pods;
 mod api_endpoint_unroutable;
 mod api_unreachable;
+mod bandwidth_collapse;
+mod check_failed;
 mod cni_agent_stalled;
 mod cni_broken;
 mod cni_wrong_address;
+mod connections_lost;
 mod dns_down;
+mod egress_blocked;
 mod endpoint_pinned_to_ip;
 mod forwarding_blocked;
+mod hairpin_broken;
+mod host_port_ignored;
+mod host_to_service_dropped;
+mod idle_connections_cut;
 mod image_unavailable;
 mod join_token_invalid;
 mod kubeadm_conf_missing;
 mod kubelet_dns_wrong;
+mod kubelet_probes_blocked;
 mod kubelet_unreachable;
 mod leftover_taint;
 mod mtu_black_hole;
+mod node_pair_blocked;
+mod open_files_limit_low;
+mod packets_lost;
+mod pids_limit_low;
+mod pod_deletion_stuck;
 mod pod_network_blocked;
 mod pod_range_exhausted;
+mod pod_source_rewritten;
 mod policy_not_enforced;
 mod proxy_intercepts;
 mod service_proxy_stale;
+mod serving_cert_pending;
+mod slow_dns;
 mod storage_broken;
+mod volume_updates_stall;
+mod webhook_blocked;
 
 use nodeproof_model::{Cause, Name};
 
@@ -29,6 +48,7 @@ use super::case::Declaration;
 
 /// The first that fits names the cause, so static facts come before symptoms.
 pub(super) const ALL: &[Declaration] = &[
+    check_failed::CAUSE,
     kubeadm_conf_missing::CAUSE,
     endpoint_pinned_to_ip::CAUSE,
     api_endpoint_unroutable::CAUSE,
@@ -40,17 +60,35 @@ pub(super) const ALL: &[Declaration] = &[
     pod_range_exhausted::CAUSE,
     cni_broken::CAUSE,
     leftover_taint::CAUSE,
+    serving_cert_pending::CAUSE,
     kubelet_unreachable::CAUSE,
+    node_pair_blocked::CAUSE,
     mtu_black_hole::CAUSE,
     forwarding_blocked::CAUSE,
     cni_agent_stalled::CAUSE,
     pod_network_blocked::CAUSE,
     service_proxy_stale::CAUSE,
+    slow_dns::CAUSE,
     dns_down::CAUSE,
     kubelet_dns_wrong::CAUSE,
     api_blocked_for_pods::CAUSE,
     storage_broken::CAUSE,
     policy_not_enforced::CAUSE,
+    connections_lost::CAUSE,
+    packets_lost::CAUSE,
+    bandwidth_collapse::CAUSE,
+    hairpin_broken::CAUSE,
+    host_to_service_dropped::CAUSE,
+    webhook_blocked::CAUSE,
+    pod_source_rewritten::CAUSE,
+    egress_blocked::CAUSE,
+    kubelet_probes_blocked::CAUSE,
+    pod_deletion_stuck::CAUSE,
+    open_files_limit_low::CAUSE,
+    pids_limit_low::CAUSE,
+    idle_connections_cut::CAUSE,
+    volume_updates_stall::CAUSE,
+    host_port_ignored::CAUSE,
 ];
 
 /// The code of every cause, and last of all `unknown`.

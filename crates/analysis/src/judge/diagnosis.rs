@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use nodeproof_model::{Cause, Probe};
 
 use super::{
-    blame::Failure,
     case::{Case, Match},
     causes,
+    failure::Failure,
     round::Known,
     unknown,
 };
@@ -24,7 +24,9 @@ pub(crate) fn name<'a>(round: &'a Known<'a>, failures: &'a [Failure<'a>]) -> Vec
     let mut causes: Vec<Cause> = Vec::new();
     for blame in blames {
         let cause = diagnose(&Case::open(round, blame, &faults));
-        match causes.iter_mut().find(|known| known.summary == cause.summary) {
+        // Each of the user's checks is a matter of its own.
+        let is_alike = |known: &&mut Cause| known.layer == cause.layer || !matches!(cause.layer, Probe::Named(_));
+        match causes.iter_mut().filter(is_alike).find(|known| known.summary == cause.summary) {
             Some(known) => {
                 known.nodes.extend(cause.nodes);
                 known.evidence.extend(cause.evidence);

@@ -2,7 +2,7 @@
 
 use nodeproof_model::{Finding, Observation, Outcome, Probe, Ruling, Status};
 
-use super::blame::Failure;
+use super::{culprits::kind, failure::Failure};
 
 /// `failures` are the finding's own.
 pub(crate) fn rule(finding: &Finding, failures: &[&Failure]) -> Ruling {
@@ -24,12 +24,8 @@ fn observed(finding: &Finding, failures: &[&Failure]) -> (Status, Option<String>
         return (Status::Fail, Some(root.seen.to_string()), None);
     }
     // Another node's fault does not count against this one, but it proves nothing for it either.
-    let proved_otherwise = |failed: &Observation| {
-        let same_way = |seen: &&Observation| {
-            (seen.path, seen.protocol, seen.family) == (failed.path, failed.protocol, failed.family)
-        };
-        finding.observations.iter().filter(same_way).any(|seen| seen.error.is_none())
-    };
+    let proved_otherwise =
+        |failed: &Observation| finding.observations.iter().any(|seen| seen.worked() && kind(seen) == kind(failed));
     let fault = |failure: &Failure| match failure.blame.node {
         Some(node) => format!("{} failed on {node}", failure.blame.layer),
         None => format!("{} failed across the cluster", failure.blame.layer),
@@ -39,7 +35,13 @@ fn observed(finding: &Finding, failures: &[&Failure]) -> (Status, Option<String>
         None => {
             let note =
                 elsewhere.first().map(|failure| format!("some paths are not counted, because {}", fault(failure)));
-            (Status::Pass, note, None)
+            let mut reasons: Vec<&str> = finding.observations.iter().filter_map(|it| it.waived.as_deref()).collect();
+            reasons.dedup();
+            let waived = (!reasons.is_empty()).then(|| format!("waived: {}", reasons.join("; ")));
+            // With all of it waived, nothing has been proved.
+            let status =
+                if finding.observations.iter().any(Observation::worked) { Status::Pass } else { Status::Skipped };
+            (status, waived.into_iter().chain(note).reduce(|waived, note| format!("{waived}; {note}")), None)
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nodeproof_model::{Observation, Probe};
 
-use super::{blame::is_large, case::Case};
+use super::{case::Case, failure::is_large};
 
 /// Says one thing about an observation, such as its protocol, where that applies.
 type Trait = fn(&Observation, Option<&str>) -> Option<String>;

@@ -1,6 +1,7 @@
 // `cargo xtask generate` writes this from crates/probe/src/probes.
-const ALL: &[Probe] = &[Probe::NodeReady, Probe::CniReady, Probe::ProxyReady, Probe::DnsReady, Probe::StorageClass, Probe::Scheduler, Probe::Api, Probe::Dns, Probe::PodNetwork, Probe::Service, Probe::Storage, Probe::Kubelet, Probe::Policy];
-const TRAITS: [Traits; ALL.len()] = [
+const IN_EVERY_ROUND: usize = 13;
+const DECLARED: &[Probe] = &[Probe::NodeReady, Probe::CniReady, Probe::ProxyReady, Probe::DnsReady, Probe::StorageClass, Probe::Scheduler, Probe::Api, Probe::Dns, Probe::PodNetwork, Probe::Service, Probe::Storage, Probe::Kubelet, Probe::Policy];
+const TRAITS: [Traits; DECLARED.len()] = [
     Traits { needs: &[], layer: 10, is_prerequisite: true, is_cluster_wide: false, proves: "the node has joined and reports Ready", advice: "Look at the output of the join, the kubelet's journal, and the node's DaemonSet pods." },
     Traits { needs: &[Probe::NodeReady], layer: 20, is_prerequisite: true, is_cluster_wide: false, proves: "the CNI's agent is ready on the node", advice: "Look at the state, events and log of the DaemonSet's pod on the node." },
     Traits { needs: &[Probe::NodeReady], layer: 30, is_prerequisite: true, is_cluster_wide: false, proves: "kube-proxy is ready on the node", advice: "Look at the state, events and log of the DaemonSet's pod on the node." },

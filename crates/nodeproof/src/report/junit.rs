@@ -4,8 +4,8 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use nodeproof_model::{ProbeResult, Run, Status, StepStatus, Verdict};
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use nodeproof_model::{Measure, ProbeResult, Run, Status, StepStatus, Verdict};
+use quick_junit::{NonSuccessKind, Property, Report, TestCase, TestCaseStatus, TestSuite};
 
 pub fn render(run: &Run) -> anyhow::Result<String> {
     let mut report = Report::new(format!("nodeproof {}", run.scenario));
@@ -91,12 +91,33 @@ fn probe(run: &Run, suite: &str, result: &ProbeResult) -> TestCase {
             explained(unless_expected(run, failure()), &(diagnosis.unwrap_or_default() + reason))
         }
     };
-    case(
+    let mut case = case(
         suite,
         &run.staged(result.stage, &result.probe.to_string()),
         status,
         result.observations.iter().map(|seen| seen.elapsed_ms).max(),
-    )
+    );
+    let (measure, waived) = (result.measure(), result.waived().map(ToString::to_string));
+    let lines: Vec<String> = measure.iter().map(ToString::to_string).chain(waived).collect();
+    if !lines.is_empty() {
+        case.set_system_out(lines.join("\n"));
+    }
+    case.add_properties(measure.into_iter().flat_map(properties));
+    case
+}
+
+/// Under the names that an observation has for them.
+fn properties(measure: Measure) -> impl Iterator<Item = Property> {
+    let count = |count: u64| (measure.sent > 0).then(|| count.to_string());
+    let all = [
+        ("sent", count(measure.sent)),
+        ("lost", count(measure.lost)),
+        ("late", count(measure.late)),
+        ("p50Ms", measure.p50_ms.map(|it| it.to_string())),
+        ("p99Ms", measure.p99_ms.map(|it| it.to_string())),
+        ("bitsPerSecond", measure.bits_per_second.map(|it| it.to_string())),
+    ];
+    all.into_iter().filter_map(|(name, value)| Some(Property::new(name, value?)))
 }
 
 fn case(suite: &str, name: &str, status: TestCaseStatus, millis: Option<u64>) -> TestCase {

@@ -1,16 +1,18 @@
-//! `summary.md`: the verdict, the causes, the matrix and the fallbacks.
+//! `summary.md`: the verdict, the causes, the matrix, the measurements and the fallbacks.
 
 use nodeproof_model::{
-    Run, Status,
+    Probe, Run, Status,
     text::{duration, printable},
 };
+
+use super::measures;
 
 pub fn render(run: &Run) -> String {
     let verdict = run.verdict.to_string().to_uppercase();
     let mut blocks = vec![format!("## {verdict}: {}", escape(&run.headline()))];
     let deliberate = if run.deliberate { " A fault was caused on purpose." } else { "" };
     blocks.push(format!("Scenario {}, run {}.{deliberate}", escape(&run.scenario), escape(&run.id)));
-    blocks.extend(run.expectation());
+    blocks.extend(run.rules_out().into_iter().chain(run.expectation()));
     blocks.extend(run.error.as_deref().map(escape));
 
     for (pool, condition) in run.preflight().filter(|(_, one)| !one.status || !one.skipped.is_empty()) {
@@ -40,6 +42,16 @@ pub fn render(run: &Run) -> String {
     if !run.results.is_empty() {
         blocks.push(matrix(run));
     }
+    let rows = measures::rows(run);
+    let head = [measures::TITLES, ["---"; 6]].map(|cells| cells.join(" | ")).into_iter().filter(|_| !rows.is_empty());
+    let rows = rows.iter().map(|row| row.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "));
+    blocks.push(head.chain(rows).map(|cells| format!("| {cells} |")).collect::<Vec<_>>().join("\n"));
+    let waived = measures::waived(run).into_iter().map(|(title, lines)| format!("{title} {}", lines.join("; ")));
+    blocks.push(list(waived.map(|text| format!("**Waived:** {}", escape(&text)))));
+    let reason =
+        |node| run.result(node, Probe::Scheduler).and_then(|result| result.reason.as_deref()).unwrap_or_default();
+    let left_out = run.left_out().into_iter().map(|node| escape(&format!("{node}: {}", reason(node))));
+    blocks.push(list(left_out.map(|text| format!("**Left out:** {text}"))));
     let fallbacks = run.environment.fallbacks.iter();
     blocks.push(list(fallbacks.map(|fallback| format!("**Fallback:** {}", escape(&fallback.summary)))));
     blocks.retain(|block| !block.is_empty());

@@ -11,11 +11,15 @@ use nodeproof_model::{
 use super::layout::{colour, labelled, status, table, word};
 use crate::output::program;
 
+/// So many probes fit side by side in 100 columns.
+const COLUMNS: usize = 8;
+
 pub fn run(run: &Run) -> String {
     let (prerequisites, probes): (Vec<_>, Vec<_>) = run.probes().into_iter().partition(|probe| probe.is_prerequisite());
     let sections = [
         matrix(run, &prerequisites),
-        matrix(run, &probes),
+        probes.chunks(COLUMNS).map(|some| matrix(run, some)).collect::<Vec<_>>().join("\n"),
+        measures(run),
         workers(run),
         restarts(run),
         notes(run),
@@ -39,6 +43,12 @@ fn matrix(run: &Run, probes: &[Probe]) -> String {
             run.rows().iter().filter(|node| probes.iter().any(|&probe| run.result(node, probe).is_some())).map(row),
         )
     }
+}
+
+fn measures(run: &Run) -> String {
+    let rows = super::measures::rows(run);
+    let rows = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect());
+    if rows.len() == 0 { String::new() } else { table(super::measures::TITLES, rows) }
 }
 
 fn workers(run: &Run) -> String {
@@ -84,6 +94,9 @@ fn notes(run: &Run) -> String {
     let mut text = String::new();
     for (kind, reason, probes, nodes) in groups {
         text += &labelled(&status(kind), &format!("{} on {}: {reason}", probes.join(", "), nodes.join(", ")));
+    }
+    for (title, lines) in super::measures::waived(run) {
+        text += &labelled(&style("waived").yellow().to_string(), &format!("{title}\n{}", lines.join("\n")));
     }
     for step in &run.steps {
         // The run's own error, and a failed join's result, say it already.
@@ -136,7 +149,8 @@ fn verdict(run: &Run) -> String {
     let deliberate = if run.deliberate { "; a fault was caused on purpose" } else { "" };
     let verdict = colour(run.verdict).bold().apply_to(run.verdict.to_string().to_uppercase());
     let expectation = run.expectation().map(|sentence| sentence + "\n").unwrap_or_default();
-    format!("{error}{verdict}{took}: {}{on}{deliberate}\n{expectation}", run.headline())
+    let rules_out = run.rules_out().map(|sentence| sentence + "\n").unwrap_or_default();
+    format!("{error}{rules_out}{verdict}{took}: {}{on}{deliberate}\n{expectation}", run.headline())
 }
 
 pub fn next_steps(run: &Run, store: &Path) -> String {

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, fmt, marker::PhantomData, time::Duration};
 
 use ipnet::Ipv4Net;
-use nodeproof_model::{CniChoice, Deadline, Effect, EngineChoice, Exposure, Name, PreflightCheck, Probe, Version};
+use nodeproof_model::{
+    CniChoice, Deadline, Effect, EngineChoice, Exposure, Name, Path, PreflightCheck, Probe, Protocol, Version,
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -42,6 +44,13 @@ pub(crate) enum Op {
     Test,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Expectation {
+    Allowed,
+    Denied,
+}
+
 macro_rules! choices {
     ($($type:ty: $what:literal from $all:expr,)*) => {
         $(impl Spelled for $type {
@@ -62,7 +71,8 @@ choices! {
     Topology: "topology" from Topology::VARIANTS,
     Exposure: "exposure" from Exposure::VARIANTS,
     Name: "fault" from nodeproof_analysis::codes().as_slice(),
-    Probe: "probe" from Probe::ALL,
+    Path: "path" from Path::VARIANTS,
+    Expectation: "expectation" from Expectation::VARIANTS,
     PreflightCheck: "preflight check" from PreflightCheck::VARIANTS,
     Skip: "preflight check" from Skip::choices().as_slice(),
     Deadline: "deadline" from Deadline::VARIANTS,
@@ -92,6 +102,29 @@ impl fmt::Display for Skip {
             Some(check) => check.fmt(f),
             None => f.write_str("All"),
         }
+    }
+}
+
+/// Any other name may be that of a user's check, which [`runs_with`](crate::runs_with) knows.
+impl Spelled for Probe {
+    fn read(text: &str) -> Result<Self, Invalid> {
+        let own = || Probe::Named(format!("{:.100}", text.trim()).into());
+        Ok(one_of("probe", text, &[Probe::ALL, Probe::SOAKING].concat()).unwrap_or_else(|_| own()))
+    }
+
+    fn schema() -> Schema {
+        let known: Vec<String> = Probe::ALL.iter().chain(Probe::SOAKING).map(ToString::to_string).collect();
+        json_schema!({ "anyOf": [{ "enum": known }, { "type": "string" }] })
+    }
+}
+
+impl Spelled for Protocol {
+    fn read(text: &str) -> Result<Self, Invalid> {
+        one_of("protocol", text, &Protocol::BOTH)
+    }
+
+    fn schema() -> Schema {
+        json_schema!({ "enum": ["tcp", "udp", "TCP", "UDP"] })
     }
 }
 

@@ -1,6 +1,6 @@
 //! A pod makes an authenticated TLS request to the `kubernetes` Service, by address and by name.
 
-use nodeproof_agent::Task;
+use nodeproof_agent::{Sampling, Task};
 
 use crate::{declaration::*, pods::SERVICE_ACCOUNT};
 
@@ -15,7 +15,7 @@ pub(super) const PROBE: Declaration = Declaration {
         "A SelfSubjectReview over TLS, with the pod's CA and token. The answer must name the pod's account",
     )],
     permissions: &[(&["get"], "", "services", Scope::In("default"))],
-    run: Run::FromPods(|peers| peers.each(|place| probe(peers.namespace, &peers.nodes[place]))),
+    run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };
 
@@ -24,5 +24,8 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
     let user = format!("system:serviceaccount:{}:{SERVICE_ACCOUNT}", namespace.name);
     let check = |path, host| Check::new(path, Task::Api { host, port: address.port(), user: user.clone() });
     let by_name = check(Path::ApiByName, node.api_name(namespace));
-    node.run(namespace, vec![check(Path::ApiByIp, address.ip().to_string()), by_name]).await
+    // The way to DNS has its own sample.
+    let by_ip = check(Path::ApiByIp, address.ip().to_string());
+    let by_ip = by_ip.sampled(Sampling { tries: 15, confirm: 100, ..namespace.options.light_sampling() });
+    node.run(namespace, vec![by_ip, by_name]).await
 }

@@ -6,11 +6,15 @@ use std::{
     time::Duration,
 };
 
+use kube::ResourceExt;
 use nodeproof_agent::Task;
-use nodeproof_model::{Observation, ProbeError, Protocol};
+use nodeproof_model::{Observation, Outcome, ProbeError, Protocol};
+use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
+use super::service;
 use crate::{
+    check::ENOUGH,
     declaration::*,
     poll::until,
     services::{self, ClusterDns},
@@ -29,10 +33,15 @@ pub(super) const PROBE: Declaration = Declaration {
              domain is taken from the pod's search path. The control plane's pod does this too",
         ),
         (&[Path::DnsSearchPath], "A new Service's short name, by glibc's rules for `search` and `ndots`"),
-        (&[Path::DnsOutside], "The A records of each `--resolve` name"),
+        (&[Path::EndpointSlice, Path::DnsHeadless], "A new headless Service's name is its pod's address"),
+        (&[Path::DnsOutside], "Each `--resolve` name has an address"),
     ],
     permissions: &[(&["get"], "", "services", Scope::In("default"))],
     on_control_plane: true,
+    prepare: Some(|namespace, names| {
+        let (name, spec) = (format!("headless-{}", names.server), json!({ "clusterIP": "None" }));
+        Box::pin(service::prepare_another(namespace, name, &names.server, spec))
+    }),
     run: Run::FromPods(|peers| {
         let last = Arc::default();
         peers.each(|place| probe(peers.namespace, &peers.nodes[place], Arc::clone(&last), place))
@@ -43,12 +52,14 @@ pub(super) const PROBE: Declaration = Declaration {
 /// A large cluster has more endpoints than this. Its nodes then share them out.
 const MOST_ENDPOINTS: usize = 8;
 const FRESH: Duration = Duration::from_secs(3);
+/// A server that is asked a moment too early may remember for so long that there is no such name.
+const NEGATIVE_CACHE: Duration = Duration::from_secs(30);
 
 type Found = Seen<Option<Result<ClusterDns, ProbeError>>>;
-type Last = Mutex<Option<(Instant, Found)>>;
+pub(super) type Last = Mutex<Option<(Instant, Found)>>;
 
 /// The DNS Service as it was a moment ago. Endpoints come and go, and so may the Service.
-async fn servers(cluster: &Cluster, last: &Last) -> Found {
+pub(super) async fn servers(cluster: &Cluster, last: &Last) -> Found {
     let mut last = last.lock().await;
     match &*last {
         _ if !cluster.has_dns_service.load(Relaxed) => Ok(None),
@@ -86,12 +97,26 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode, last: Arc<Last>, p
             checks.push(Check { path, target_node: target_node.clone(), task });
         }
     }
+    let mut checks = namespace.options.sample_all(checks, ENOUGH);
     let like_glibc = |path, name: &str, expect| {
         Check::new(path, Task::Dns { server: None, protocol: Protocol::Udp, name: name.to_owned(), expect })
     };
     let (service, _) = node.service.as_ref().map_err(Clone::clone)?;
     checks.push(like_glibc(Path::DnsSearchPath, &node.server.name, services::cluster_ip(service)));
-    checks.extend(namespace.options.resolve.iter().map(|name| like_glibc(Path::DnsOutside, name, None)));
+    let outside = namespace.options.resolve.iter().map(|name| like_glibc(Path::DnsOutside, name, None));
+    checks.extend(outside.map(|check| check.sampled(namespace.options.light_sampling())));
     seen.extend(node.run(namespace, checks).await?);
+
+    // Its deadline is long, so it waits until the rest has worked.
+    let headless = match node.prepared(PROBE.probe) {
+        Err(Outcome::Skipped { .. }) => return Ok(seen),
+        _ if seen.iter().any(|seen| !seen.worked() && seen.path != Path::DnsOutside) => return Ok(seen),
+        extras => extras?.service()?,
+    };
+    let (_, slice) = service::published(namespace, headless.clone(), &node.server).await?;
+    let ip = node.server.ips().find(|ip| ip.is_ipv4() == address.is_ipv4());
+    let check = slice.worked().then(|| like_glibc(Path::DnsHeadless, &headless.name_any(), ip));
+    let deadline = namespace.options.deadlines.network.saturating_add(NEGATIVE_CACHE);
+    seen.extend([slice].into_iter().chain(node.run_within(deadline, namespace, check.into_iter().collect()).await?));
     Ok(seen)
 }

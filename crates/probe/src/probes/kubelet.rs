@@ -7,14 +7,16 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
-use nodeproof_agent::{PodInfo, Request};
+use nodeproof_agent::PodInfo;
 use nodeproof_model::{ErrorKind, Observation, ProbeError};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    channel,
     declaration::*,
+    harness,
     poll::{patiently, said},
+    probed_node::Running,
+    session::Session,
 };
 
 pub(crate) const PROBE: Declaration = Declaration {
@@ -45,10 +47,10 @@ pub(crate) fn slowness(start: Duration) -> u32 {
 /// A node may get busy at any moment. So silence is no failure until `new_pod` has ended, which is more work for the node.
 pub(crate) async fn probe(
     namespace: &ProbeNamespace,
-    pod: &str,
+    Running { name: pod, exec: kept, .. }: &Running,
     slowness: u32,
     new_pod: impl Future + Clone,
-) -> (Vec<Observation>, Option<PodInfo>) {
+) -> Seen<(Vec<Observation>, Option<PodInfo>)> {
     let (start, limit) = (Instant::now(), namespace.options.deadlines.kubelet.saturating_mul(slowness));
     let (identity, api, is_reached) = (namespace.identity(pod), namespace.api::<Pod>(), AtomicBool::new(false));
     let overtime = || async {
@@ -58,9 +60,9 @@ pub(crate) async fn probe(
         }
     };
     let exec = patiently(limit, overtime(), "exec did not answer", || async {
-        let info = channel::exec(namespace, pod, &Request::default()).await?.pod;
+        let session = Session::open(namespace, pod).await?;
         is_reached.store(true, Relaxed);
-        expect(&info.identity, &identity).map(|()| info)
+        expect(&session.pod.identity, &identity).map(|()| session)
     });
     let logs = patiently(limit, overtime(), "the log did not come", || async {
         let log = api.logs(pod, &LogParams::default()).await.map_err(|error| ErrorKind::Http.error(said(&error)))?;
@@ -68,11 +70,18 @@ pub(crate) async fn probe(
         expect(log.trim(), &nodeproof_agent::greeting(&identity))
     });
     let (exec, logs) = tokio::join!(exec, logs);
+    if exec.end.as_ref().is_err_and(|error| error.message.contains("usage: nodeproof-agent")) {
+        let advice = "it is older than this nodeproof; make it again with `nodeproof agent-image`";
+        return Err(harness(&format!("using the image {}", namespace.options.agent_image), advice));
+    }
     let seen = vec![
         logs.observe(Path::Logs, pod, |()| "the pod's own line came back".to_owned()),
-        exec.observe(Path::Exec, pod, |info| format!("answered by {}", info.identity)),
+        exec.observe(Path::Exec, pod, |session| format!("answered by {}", session.pod.identity)),
     ];
-    (seen, exec.end.ok())
+    let Ok(session) = exec.end else { return Ok((seen, None)) };
+    let info = session.pod.clone();
+    kept.keep(session).await;
+    Ok((seen, Some(info)))
 }
 
 fn expect(found: &str, wanted: &str) -> Result<(), ProbeError> {

@@ -1,12 +1,10 @@
 //! Pods reach each other by address: on one node, and in both directions between nodes.
 
-use std::collections::HashMap;
-
-use futures::{FutureExt, future::join_all};
+use futures::{FutureExt, TryFutureExt};
 use nodeproof_agent::{PORT, SMALL_PAYLOAD};
 use nodeproof_model::{Observation, Protocol};
 
-use crate::{declaration::*, harness, ring::Ring};
+use crate::{declaration::*, harness};
 
 pub(super) const PROBE: Declaration = Declaration {
     probe: Probe::PodNetwork,
@@ -26,29 +24,20 @@ pub(super) const PROBE: Declaration = Declaration {
 /// Every IPv6 link carries this much, so it serves where a pod's MTU cannot be read.
 const LEAST_MTU: u32 = 1280;
 
-/// Each node's links, in both directions. A link is tried once, when the first of its ends asks for it.
-fn mesh<'a>(peers: &'a Peers<'a>) -> Vec<Work<'a>> {
-    let Peers { namespace, nodes, ring } = peers;
-    let is_deserted = nodes.len() == 1 && namespace.cluster.members.len() > 1;
-    let all = (0..nodes.len()).filter(|place| ring.witness != Some(*place)).flat_map(|place| pairs(ring, place));
-    let links = all.map(|(from, to)| ((from, to), link(namespace, &nodes[from], &nodes[to]).boxed().shared()));
-    let links: HashMap<_, _> = links.collect();
-    peers.each(|place| {
-        // If any could not be tried, not every direction has been seen.
-        join_all(pairs(ring, place).filter_map(|pair| links.get(&pair).cloned())).map(move |seen| {
-            match seen.into_iter().collect::<Seen<Vec<_>>>()?.concat() {
-                seen if is_deserted && seen.iter().all(Observation::worked) => {
-                    Err(harness("trying traffic between nodes", "no other node could run a probe pod"))
-                }
-                seen => Ok(seen),
-            }
-        })
-    })
-}
+/// Of each protocol and size on a link. A link that loses one packet in twenty gets past them once in a million times.
+const TRIES: usize = 40;
 
-fn pairs(ring: &Ring, place: usize) -> impl Iterator<Item = (usize, usize)> {
-    let both_ways = ring.partners(place).into_iter().flat_map(move |other| [(place, other), (other, place)]);
-    [(place, place)].into_iter().chain(both_ways)
+fn mesh<'a>(peers: &'a Peers<'a>) -> Vec<Work<'a>> {
+    let is_deserted = peers.nodes.len() == 1 && peers.namespace.cluster.members.len() > 1;
+    let partners = |place| Ok([vec![place], peers.ring.partners(place)].concat());
+    let whole = move |seen: Vec<Observation>| async move {
+        match is_deserted && seen.iter().all(Observation::worked) {
+            true => Err(harness("trying traffic between nodes", "no other node could run a probe pod")),
+            false => Ok(seen),
+        }
+    };
+    let links = peers.links(partners, |from, to| link(peers.namespace, from, to));
+    links.into_iter().map(|work| work.and_then(whole).boxed()).collect()
 }
 
 async fn link(namespace: &ProbeNamespace, from: &ProbedNode, to: &ProbedNode) -> Seen {
@@ -59,7 +48,8 @@ async fn link(namespace: &ProbeNamespace, from: &ProbedNode, to: &ProbedNode) ->
     for ip in to.server.ips().filter(|ip| *ip == to.server.ip || from.client.can_dial(*ip)) {
         for protocol in Protocol::BOTH {
             for size in [SMALL_PAYLOAD, full_size(protocol, mtu, ip.is_ipv4())] {
-                checks.push(Check::echo(namespace, path, to, (ip, PORT).into(), protocol, size));
+                let check = Check::echo(namespace, path, &to.server.name, ((ip, PORT).into(), protocol), size);
+                checks.push(check.to(&to.name).sampled(namespace.options.sampling(TRIES)));
             }
         }
     }

@@ -1,6 +1,9 @@
 //! A pod that the real scheduler places lands on the node and runs.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{ResourceExt, api::ListParams};
@@ -35,7 +38,24 @@ pub(crate) async fn start(
     name: &str,
     node: &str,
 ) -> Seen<(Vec<Observation>, Option<Running>)> {
-    let (start, limit) = (Instant::now(), namespace.options.deadlines.pod_start);
+    let limit = namespace.options.deadlines.pod_start;
+    let (seen, pod) = start_until(namespace, pod, (name, node), limit, pods::is_running).await?;
+    let Some(pod) = pod else { return Ok((seen, None)) };
+    let mut ips = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten()).flat_map(|one| one.ip.parse());
+    let ip = ips.next().ok_or_else(|| harness(&format!("reading pod {name}"), "it is ready and has no address"))?;
+    let (name, uid) = (name.to_owned(), pod.uid().unwrap_or_default());
+    Ok((seen, Some(Running { name, uid, ip, second_ip: ips.next(), exec: Default::default() })))
+}
+
+/// Creates any pod, and gives it if it is placed and `has_started` in time.
+pub(crate) async fn start_until(
+    namespace: &ProbeNamespace,
+    pod: Value,
+    (name, node): (&str, &str),
+    limit: Duration,
+    has_started: fn(&Pod) -> Result<(), Unmet>,
+) -> Seen<(Vec<Observation>, Option<Arc<Pod>>)> {
+    let start = Instant::now();
     namespace.create::<Pod>(pod).await?;
 
     let placing = Refusals::new(namespace, node);
@@ -49,7 +69,7 @@ pub(crate) async fn start(
     }
     let (starting, last_look) = (Refusals::new(namespace, node), Mutex::new((Instant::now(), None)));
     let ready = namespace.await_pod(name, limit.saturating_sub(start.elapsed()), |pod| async {
-        let (mut state, mut count) = (pods::is_ready(&pod), 1);
+        let (mut state, mut count) = (has_started(&pod), 1);
         let has_sandbox = pod.status.as_ref().is_some_and(|status| status.pod_ip.is_some());
         if matches!(state, Err(Unmet::Pending(_))) && !has_sandbox {
             let mut last_look = last_look.lock().await;
@@ -64,11 +84,7 @@ pub(crate) async fn start(
     });
     let ready = ready.await?;
     seen.push(ready.observe(Path::PodStart, name, |_| "running".to_owned()));
-    let Ok(pod) = ready.end else { return Ok((seen, None)) };
-
-    let mut ips = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten()).flat_map(|one| one.ip.parse());
-    let ip = ips.next().ok_or_else(|| harness(&format!("reading pod {name}"), "it is ready and has no address"))?;
-    Ok((seen, Some(Running { name: name.to_owned(), uid: pod.uid().unwrap_or_default(), ip, second_ip: ips.next() })))
+    Ok((seen, ready.end.ok()))
 }
 
 /// The last failure to make the pod's sandbox, and how many there have been. Only events tell of them.

@@ -3,11 +3,19 @@
 use std::{net::IpAddr, sync::Arc};
 
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use nodeproof_agent::{PORT, SMALL_PAYLOAD};
 use nodeproof_model::{Observation, Outcome, Protocol};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{declaration::*, harness, pods::POD_LABEL, probed_node::Running, services};
+use crate::{
+    check::ENOUGH,
+    declaration::*,
+    harness,
+    pods::{self, POD_LABEL},
+    probed_node::Running,
+    services,
+};
 
 pub(super) const PROBE: Declaration = Declaration {
     probe: Probe::Service,
@@ -31,13 +39,8 @@ pub(super) const PROBE: Declaration = Declaration {
 ///
 /// It has a NodePort unless the cluster refuses that, by a policy or because none is free.
 pub(crate) async fn create(namespace: &ProbeNamespace, pod: &str) -> Seen<Service> {
-    let ports = Protocol::BOTH.map(|protocol| {
-        let protocol = protocol.to_string();
-        json!({ "name": protocol.to_lowercase(), "protocol": protocol, "port": PORT })
-    });
     let of_type = |kind: &str| {
-        let spec = json!({ "type": kind, "ipFamilyPolicy": "PreferDualStack", "selector": { POD_LABEL: pod }, "ports": ports });
-        namespace.create::<Service>(json!({ "metadata": { "name": pod }, "spec": spec }))
+        namespace.create::<Service>(in_front_of(pod, pod, json!({ "type": kind, "ipFamilyPolicy": "PreferDualStack" })))
     };
     match of_type("NodePort").await {
         Err(Outcome::Error { message })
@@ -49,32 +52,46 @@ pub(crate) async fn create(namespace: &ProbeNamespace, pod: &str) -> Seen<Servic
     }
 }
 
+/// One more Service in front of a pod, for another probe.
+pub(super) async fn prepare_another(namespace: &ProbeNamespace, name: String, pod: &str, spec: Value) -> Seen<Extras> {
+    let service = namespace.create_if_allowed(in_front_of(pod, &name, spec)).await?;
+    Ok(Extras { service: Some(service), ..Extras::default() })
+}
+
+fn in_front_of(pod: &str, name: &str, spec: Value) -> Value {
+    let ports = Protocol::BOTH.map(|protocol| {
+        let protocol = protocol.to_string();
+        json!({ "name": protocol.to_lowercase(), "protocol": protocol, "port": PORT })
+    });
+    json!({ "metadata": { "name": name }, "spec": pods::merged(spec, &json!({ "selector": { POD_LABEL: pod }, "ports": ports })) })
+}
+
 /// Waits until the cluster has published `backend` behind its Service.
 pub(crate) async fn published(
     namespace: &ProbeNamespace,
     service: Service,
     backend: &Running,
 ) -> Seen<(Service, Observation)> {
-    let all = namespace.slices();
+    let (all, name) = (namespace.slices(), service.name_any());
     let polled = all.until(namespace.options.deadlines.network, "listing EndpointSlices", || async {
-        let slices = all.get(&backend.name).await?.unwrap_or_default();
+        let slices = all.get(&name).await?.unwrap_or_default();
         Ok(services::lists_pod(&service, slices.iter().map(Arc::as_ref), &backend.uid)?)
     });
     let answer = match services::node_port(&service, Protocol::Tcp) {
-        Some(_) => "lists this run's pod",
-        None => "lists this run's pod; the cluster refused a NodePort, so none is tried",
+        None if name == backend.name => "lists this run's pod; the cluster refused a NodePort, so none is tried",
+        _ => "lists this run's pod",
     };
-    let seen = polled.await?.observe(Path::EndpointSlice, &backend.name, |()| answer.to_owned());
+    let seen = polled.await?.observe(Path::EndpointSlice, name, |()| answer.to_owned());
     Ok((service, seen))
 }
 
-async fn probe(Peers { namespace, nodes, ring }: &Peers<'_>, place: usize) -> Seen {
+async fn probe(Peers { namespace, nodes, ring, .. }: &Peers<'_>, place: usize) -> Seen {
     let node = &*nodes[place];
     let (_, slice) = node.service.as_ref().map_err(Clone::clone)?;
     if slice.error.is_some() {
         return Ok(vec![slice.clone()]);
     }
-    let is_usable = |other: &usize| nodes[*other].service.as_ref().is_ok_and(|(_, slice)| slice.error.is_none());
+    let is_usable = |other: &usize| nodes[*other].published().is_ok();
     let mut partners = ring.partners(place).into_iter().filter(is_usable).filter(|other| Some(*other) != ring.witness);
     // The next worker round the ring, which is this one when it is alone.
     let neighbour = partners.next().unwrap_or(place);
@@ -88,18 +105,32 @@ async fn probe(Peers { namespace, nodes, ring }: &Peers<'_>, place: usize) -> Se
     }
     let inward = async {
         match second.or(Some(neighbour)).filter(|outsider| *outsider != place) {
-            Some(outsider) => nodes[outsider].run(namespace, checks(namespace, Path::NodePort, node, node)?).await,
+            Some(outsider) => {
+                let checks = namespace.options.sample_all(checks(namespace, Path::NodePort, node, node)?, ENOUGH / 5);
+                nodes[outsider].run(namespace, checks).await
+            }
             None => Ok(Vec::new()),
         }
     };
+    let outward = namespace.options.sample_all(outward, ENOUGH - ENOUGH / 5);
     // Both are awaited to their end, since other probes may be sharing their calls.
     let (outward, inward) = tokio::join!(node.run(namespace, outward), inward);
     Ok([vec![slice.clone()], outward?, inward?].concat())
 }
 
+/// Reaches the Service of `backend` by its ClusterIPs from `proxy`, as another probe's path.
+pub(super) fn by_cluster_ip(
+    namespace: &ProbeNamespace,
+    path: Path,
+    proxy: &ProbedNode,
+    backend: &ProbedNode,
+) -> Seen<Vec<Check>> {
+    Ok(checks(namespace, Path::ClusterIp, proxy, backend)?.into_iter().map(|check| Check { path, ..check }).collect())
+}
+
 /// Reaches the Service of `backend` by its ClusterIPs, or by its NodePort on the addresses of `proxy`.
 fn checks(namespace: &ProbeNamespace, path: Path, proxy: &ProbedNode, backend: &ProbedNode) -> Seen<Vec<Check>> {
-    let (service, _) = backend.service.as_ref().map_err(Clone::clone)?;
+    let service = backend.published()?;
     let is_served = |ip: &IpAddr| backend.server.can_dial(*ip) && proxy.client.can_dial(*ip);
     let on_node = |ip: IpAddr| proxy.addresses.iter().copied().find(|own| own.is_ipv4() == ip.is_ipv4());
     let ips = services::cluster_ips(service).filter(is_served);
@@ -109,7 +140,10 @@ fn checks(namespace: &ProbeNamespace, path: Path, proxy: &ProbedNode, backend: &
     }
     let check = |(ip, protocol)| {
         let port = if path == Path::ClusterIp { PORT } else { services::node_port(service, protocol)? };
-        Some(Check::echo(namespace, path, backend, (ip, port).into(), protocol, SMALL_PAYLOAD))
+        Some(
+            Check::echo(namespace, path, &backend.server.name, ((ip, port).into(), protocol), SMALL_PAYLOAD)
+                .to(&backend.name),
+        )
     };
     Ok(ips.into_iter().flat_map(|ip| Protocol::BOTH.map(|protocol| (ip, protocol))).filter_map(check).collect())
 }

@@ -5,15 +5,16 @@ use kube::{
     ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
 };
-use nodeproof_agent::{Request, Task};
+use nodeproof_agent::{Request, Task, TaskResult};
 use nodeproof_model::ErrorKind;
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    channel::encode,
     declaration::*,
-    harness, pods,
+    harness,
+    one_shot::encode,
+    pods,
     poll::{Unmet, request},
     skip,
 };
@@ -34,7 +35,7 @@ pub(super) const PROBE: Declaration = Declaration {
         (&["create", "list", "watch", "delete"], "", "persistentvolumeclaims", Scope::Own),
     ],
     applies: |cluster| cluster.supply().map(drop),
-    run: Run::OwnPod(|namespace, name, node| Box::pin(probe(namespace, name, node))),
+    run: Run::OwnPod(|namespace, index, node| Box::pin(probe(namespace, index, node))),
     ..USUAL
 };
 
@@ -43,9 +44,9 @@ const MOUNT: &str = "/volume";
 /// The containers are started in order, and the reader gives the writer this long to have got there.
 const HEAD_START_MS: u64 = 5000;
 
-/// The claim has the pod's name.
-async fn probe(namespace: &ProbeNamespace, name: &str, node: &Node) -> Seen {
-    let supply = namespace.cluster.supply()?;
+/// The claim has the pod's name. A writer that has succeeded stays, for the `deletion` probe.
+async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
+    let (supply, name) = (namespace.cluster.supply()?, &*own_pod(PROBE.probe, index));
     supply.serves(node)?;
     let (node, start, limit) = (&node.name_any(), Instant::now(), namespace.options.deadlines.storage);
     let (path, content) = (format!("{MOUNT}/proof"), namespace.identity(name));
@@ -55,13 +56,13 @@ async fn probe(namespace: &ProbeNamespace, name: &str, node: &Node) -> Seen {
     // Naming no class is how a claim asks for the default one.
     let spec = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Mi" } } });
     namespace.create::<PersistentVolumeClaim>(json!({ "metadata": { "name": name }, "spec": spec })).await?;
-    let container = |container: &str, task: &Task, deadline_ms| {
+    let container = |container: &str, mode, task: &Task, deadline_ms| {
         let request = encode(&Request { deadline_ms, tasks: vec![task.clone()] });
-        let mut container = namespace.container(container, name, &["once", &request]);
+        let mut container = namespace.container(container, name, &[mode, &request]);
         container["volumeMounts"] = json!([{ "name": "volume", "mountPath": MOUNT }]);
         container
     };
-    let containers = vec![container(WRITER, &write, 0), container(pods::AGENT, &read, HEAD_START_MS)];
+    let containers = vec![container(WRITER, "linger", &write, 0), container(pods::AGENT, "once", &read, HEAD_START_MS)];
     let mut pod = pods::without_token(pods::pod(name, node, &namespace.options.tolerate, containers));
     pod["spec"]["volumes"] = json!([{ "name": "volume", "persistentVolumeClaim": { "claimName": name } }]);
     namespace.create::<Pod>(pod).await?;
@@ -84,7 +85,7 @@ async fn probe(namespace: &ProbeNamespace, name: &str, node: &Node) -> Seen {
         if supply.binds_at_once() && pods::is_kept_from_its_volume(&pod) {
             return Ok(None);
         }
-        pods::has_succeeded(&pod).map(|()| Some(pod))
+        pods::reply(&pod, pods::AGENT).map(|_| Some(pod.clone())).map_err(|_| pods::unmet(&pod))
     });
     let finished = tokio::select! {
         finished = finished => finished?,
@@ -95,17 +96,18 @@ async fn probe(namespace: &ProbeNamespace, name: &str, node: &Node) -> Seen {
     let pod =
         pod.ok_or_else(|| skip("the default class binds at once, and made the volume out of this node's reach"))?;
 
-    for (container, check) in
-        [(WRITER, Check::new(Path::Write, write)), (pods::AGENT, Check::new(Path::ReadBack, read))]
-    {
-        let doing = "reading the storage pod's reply";
-        let result = pods::reply(&pod, container).map_err(|error| harness(doing, error))?.results.pop();
-        seen.push(check.observe(node, result.ok_or_else(|| harness(doing, "it is empty"))?));
-    }
+    let result = |container| pods::reply(&pod, container).ok()?.results.pop();
+    let read_back = result(pods::AGENT).ok_or_else(|| harness("reading the storage pod's reply", "it is empty"))?;
+    // The file gets its name only once it is synced.
+    let synced = read_back.end.is_ok().then(|| TaskResult::of(Ok("wrote and synced".to_owned())));
+    seen.extend(result(WRITER).or(synced).map(|result| write.observe(Path::Write, node, result)));
+    seen.push(read.observe(Path::ReadBack, node, read_back));
     // The volume goes back early, so that a large cluster never has one on every node. Cleanup would get it anyway.
     if namespace.options.nodes.len() > namespace.options.concurrency && seen.iter().all(|one| one.worked()) {
         let at_once = DeleteParams::background().grace_period(0);
-        let _ = request("deleting a pod", namespace.api::<Pod>().delete(name, &at_once)).await;
+        if !namespace.options.wants(Probe::Deletion) || namespace.options.skipped(Probe::Deletion).is_some() {
+            let _ = request("deleting a pod", namespace.api::<Pod>().delete(name, &at_once)).await;
+        }
         let _ = request("deleting a claim", namespace.api::<PersistentVolumeClaim>().delete(name, &at_once)).await;
     }
     Ok(seen)

@@ -2,15 +2,19 @@
 
 mod server;
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
-use nodeproof_probe::{CancellationToken, DECLARATIONS, Observation, Options, Probe, Prober};
+use nodeproof_probe::{CancellationToken, DECLARATIONS, Endpoint, InNode, Observation, Options, Probe, Prober};
 use server::{Cluster, Delays, Shared};
 
 async fn prove(nodes: usize, change: impl FnOnce(&mut Cluster, &mut Options)) -> Result<Cluster, Box<dyn Error>> {
     let mut cluster = Cluster::of(nodes);
     let mut options = Options::new("agent", (1..=nodes).map(|number| format!("n{number}")));
     (options.deadlines.kubelet, options.deadlines.network) = (Duration::from_secs(120), Duration::from_secs(120));
+    (options.probing.privileged, options.probing.egress) =
+        (true, vec![Endpoint { host: "outside.test".into(), port: 1 }]);
+    options.in_node =
+        Some(InNode(Arc::new(|_, asked| Box::pin(async move { Ok(server::reply("", asked.tasks.len())) }))));
     change(&mut cluster, &mut options);
     let (cluster, listener) = (Shared::new(cluster.into()), tokio::net::TcpListener::bind("127.0.0.1:0").await?);
     let config = kube::Config::new(format!("http://{}", listener.local_addr()?).parse()?);
@@ -38,14 +42,20 @@ async fn a_thousand_nodes_cost_no_more_each_than_a_hundred() -> Result<(), Box<d
         println!("{nodes} nodes: {all} requests, {} tasks: {requests:?}", cluster.tasks);
         let made =
             ["pods", "services", "persistentvolumeclaims", "networkpolicies"].map(|it| requests[&format!("POST {it}")]);
-        assert_eq!(made, [3 * nodes + 1, nodes + 1, nodes, nodes]);
-        // How many calls share an exec is a matter of timing. With none shared, a node takes fewer than this.
-        assert!(all < 30 * nodes, "{requests:?}");
+        assert_eq!(made, [3 * nodes + 1, 3 * nodes + 1, nodes, nodes]);
+        // How often a session is opened again is a matter of timing. At the most, a node takes fewer than this.
+        assert!(all < 50 * nodes && cluster.most_sessions < 300, "{}: {requests:?}", cluster.most_sessions);
         assert_eq!((requests["GET nodes"], requests["GET pods"]), (1, 3), "each is listed once, and then watched");
         assert!(cluster.most_volumes <= Options::new("", [""; 0]).concurrency);
         tasks.push(cluster.tasks / nodes);
     }
     assert_eq!(tasks[0], tasks[1], "each node's agent does as much in a large cluster as in a small one");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_small_cluster_takes_one_session_for_each_serving_pod() -> Result<(), Box<dyn Error>> {
+    assert_eq!(prove(3, |_, _| ()).await?.requests["GET pods exec"], 2 * 3 + 1);
     Ok(())
 }
 

@@ -13,12 +13,15 @@ use std::{
 use axum::{
     Json, Router,
     body::{Body, Bytes},
-    extract::{FromRequestParts, Request, State, WebSocketUpgrade, ws::Message},
+    extract::{
+        FromRequestParts, Request, State, WebSocketUpgrade,
+        ws::{Message, WebSocket},
+    },
     http::{Method, StatusCode},
     response::{IntoResponse, Response},
 };
 use futures::{StreamExt, channel::mpsc, future::OptionFuture};
-use nodeproof_agent::{PodInfo, Reply, TaskResult};
+use nodeproof_agent::{HTTP_PORT, Numbered, PodInfo, Reply, TaskResult, greeting};
 use serde_json::{Value, json};
 
 #[derive(Default)]
@@ -31,6 +34,8 @@ pub struct Cluster {
     pub forbids_watches: bool,
     pub delays: Delays,
     pub tasks: usize,
+    pub sessions: usize,
+    pub most_sessions: usize,
     pub volumes: usize,
     pub most_volumes: usize,
 }
@@ -41,7 +46,6 @@ pub struct Delays {
     /// Of a pod that stands in for exec.
     pub one_shot: Duration,
     pub logs: Duration,
-    /// Of an exec that has no tasks, as the first has.
     pub exec: Duration,
 }
 
@@ -110,6 +114,7 @@ impl Cluster {
                     .into_iter()
                     .flatten()
                     .for_each(|port| port["nodePort"] = 1.into());
+                self.publish(namespace, &name, &object);
             }
             "persistentvolumeclaims" => {
                 (object["status"], self.volumes) = (json!({ "phase": "Bound" }), self.volumes + 1);
@@ -125,16 +130,21 @@ impl Cluster {
                 object["status"] = json!({
                     "conditions": [{ "type": "Ready", "status": "True" }],
                     "podIPs": [{ "ip": ip }],
-                    "containerStatuses": [ended("writer"), ended("agent")],
+                    "containerStatuses": [{ "name": "writer", "state": { "running": {} } }, ended("agent")],
                 });
-                let labels = json!({ "kubernetes.io/service-name": name });
-                let metadata = json!({ "name": name, "labels": labels, "ownerReferences": [{ "uid": name }] });
-                let slice = json!({ "metadata": metadata, "endpoints": [{ "targetRef": { "uid": name } }] });
-                self.add(&format!("{namespace}/endpointslices"), slice);
             }
             _ => {}
         }
         self.add(&place, object)
+    }
+
+    /// A pod's uid is its name, and so is a Service's.
+    fn publish(&mut self, namespace: &str, name: &Value, service: &Value) {
+        let Some(pod) = service["spec"]["selector"].get("nodeproof/pod") else { return };
+        let labels = json!({ "kubernetes.io/service-name": name });
+        let metadata = json!({ "name": name, "labels": labels, "ownerReferences": [{ "uid": name }] });
+        let slice = json!({ "metadata": metadata, "endpoints": [{ "targetRef": { "uid": pod } }] });
+        self.add(&format!("{namespace}/endpointslices"), slice);
     }
 }
 
@@ -142,8 +152,8 @@ fn address(number: usize) -> Ipv4Addr {
     Ipv4Addr::from_bits(0x0a00_0001 + number as u32)
 }
 
-fn reply(identity: &str, tasks: usize) -> Reply {
-    let result = TaskResult { attempts: 1, latency_us: 0, elapsed_ms: 0, end: Ok("fine".to_owned()) };
+pub fn reply(identity: &str, tasks: usize) -> Reply {
+    let result = TaskResult::of(Ok("fine".to_owned()));
     Reply { pod: PodInfo { identity: identity.to_owned(), ..PodInfo::default() }, results: vec![result; tasks] }
 }
 
@@ -167,10 +177,11 @@ async fn answer(State(cluster): State<Shared>, request: Request) -> Response {
         [] if String::from_utf8_lossy(&body).contains(r#""name":"once-"#) => Some(delays.one_shot),
         [] if resource == "pods" && parts.method == Method::POST => Some(delays.pod),
         [_, "log"] => Some(delays.logs),
-        [_, "exec"] if query["command"].contains(r#""tasks":[]"#) => Some(delays.exec),
+        [_, "exec"] => Some(delays.exec),
         _ => None,
     };
     OptionFuture::from(delay.map(tokio::time::sleep)).await;
+    let shared = cluster.clone();
     let (mut cluster, place) = (cluster.lock().expect("nothing panics"), format!("{namespace}/{resource}"));
     let verb = if query.contains_key("watch") { "WATCH" } else { parts.method.as_str() };
     *cluster.requests.entry(format!("{verb} {resource} {}", rest.get(1).unwrap_or(&"")).trim().into()).or_default() +=
@@ -181,24 +192,28 @@ async fn answer(State(cluster): State<Shared>, request: Request) -> Response {
             Json(cluster.create(namespace, resource, serde_json::from_slice(&body).expect("it is JSON")))
                 .into_response()
         }
+        (&Method::PATCH, [name]) => {
+            cluster.publish(namespace, &json!(name), &serde_json::from_slice(&body).expect("it is JSON"));
+            Json(json!({})).into_response()
+        }
         (&Method::DELETE, _) => {
+            if let ("pods", [name]) = (resource, rest) {
+                let metadata = json!({ "name": name, "namespace": namespace, "deletionGracePeriodSeconds": 0 });
+                cluster.add(&place, json!({ "metadata": metadata }));
+            }
             cluster.volumes -= usize::from(resource == "persistentvolumeclaims");
             Json(json!({ "kind": "Status", "status": "Success" })).into_response()
         }
-        (_, [pod, "log"]) => nodeproof_agent::greeting(&format!("{namespace}/{pod}")).into_response(),
-        (_, [pod, "exec"]) => {
-            let asked: nodeproof_agent::Request = serde_json::from_str(&query["command"]).expect("it is a request");
-            cluster.tasks += asked.tasks.len();
-            // The first byte names the stream.
-            let printed = format!("\x01{}", json!(reply(&format!("{namespace}/{pod}"), asked.tasks.len())));
-            let socket = upgrade.expect("exec takes a WebSocket").protocols(["v4.channel.k8s.io"]);
-            socket.on_upgrade(async |mut socket| {
-                for message in
-                    [Message::binary(printed), Message::binary("\x03{\"status\":\"Success\"}"), Message::Close(None)]
-                {
-                    let _ = socket.send(message).await;
-                }
-            })
+        (_, [pod, "log" | "proxy", ..]) => {
+            greeting(&format!("{namespace}/{}", pod.split(':').next().unwrap_or_default())).into_response()
+        }
+        (_, [pod, way @ ("exec" | "portforward")]) => {
+            let socket = upgrade.expect("it takes a WebSocket").protocols(["v4.channel.k8s.io"]);
+            let identity = format!("{namespace}/{pod}");
+            match *way {
+                "exec" => socket.on_upgrade(move |socket| session(socket, identity, shared)),
+                _ => socket.on_upgrade(move |socket| forward(socket, identity)),
+            }
         }
         (_, [_]) => all(&cluster).pop().map_or(StatusCode::NOT_FOUND.into_response(), |it| Json(it).into_response()),
         _ if verb == "WATCH" && cluster.forbids_watches => {
@@ -219,4 +234,32 @@ async fn answer(State(cluster): State<Shared>, request: Request) -> Response {
             Json(json!({ "metadata": { "resourceVersion": items.len().to_string() }, "items": items })).into_response()
         }
     }
+}
+
+/// The first byte of a message names its stream.
+async fn session(mut socket: WebSocket, identity: String, cluster: Shared) {
+    let count = |change: &dyn Fn(&mut Cluster)| change(&mut cluster.lock().expect("nothing panics"));
+    count(&|it| (it.sessions, it.most_sessions) = (it.sessions + 1, it.most_sessions.max(it.sessions + 1)));
+    let (printed, mut input) = (|line: Value| Message::binary(format!("\x01{line}\n")), Vec::<u8>::new());
+    let _ = socket.send(printed(json!(reply(&identity, 0).pod))).await;
+    while let Some(Ok(Message::Binary(bytes))) = socket.recv().await {
+        input.extend(&bytes[1..]);
+        while let Some(end) = input.iter().position(|byte| *byte == b'\n') {
+            let line: Vec<u8> = input.drain(..=end).collect();
+            let Numbered::<nodeproof_agent::Request> { id, body } =
+                serde_json::from_slice(&line).expect("it is a request");
+            count(&|it| it.tasks += body.tasks.len());
+            let _ = socket.send(printed(json!(Numbered { id, body: reply("", body.tasks.len()).results }))).await;
+        }
+    }
+    count(&|it| it.sessions -= 1);
+}
+
+/// Each of the two streams begins with the port.
+async fn forward(mut socket: WebSocket, identity: String) {
+    let [low, high] = HTTP_PORT.to_le_bytes();
+    for message in [vec![0, low, high], vec![1, low, high], format!("\0{}", greeting(&identity)).into_bytes()] {
+        let _ = socket.send(Message::binary(message)).await;
+    }
+    while let Some(Ok(_)) = socket.recv().await {}
 }

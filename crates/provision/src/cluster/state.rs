@@ -35,6 +35,9 @@ pub struct State {
     /// Workers of the plan whose join is under way, or was killed.
     #[serde(default)]
     pub joining: Vec<String>,
+    /// False for a cluster of a release whose routed network had no portmap plugin.
+    #[serde(default)]
+    pub maps_host_ports: bool,
     pub plan: Plan,
     pub environment: Environment,
 }
@@ -50,6 +53,7 @@ impl State {
             kept: false,
             complete: false,
             joining: Vec::new(),
+            maps_host_ports: true,
             plan,
             environment: Environment::default(),
         })

@@ -11,7 +11,7 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
 use nodeproof_host::{retry, sha256, within};
-use nodeproof_model::{ErrorKind, Observation, Path, Plan, PlannedWorker, QUARANTINE_TAINT};
+use nodeproof_model::{Deadline, ErrorKind, Observation, Path, Plan, PlannedWorker, QUARANTINE_TAINT};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 
@@ -21,7 +21,8 @@ use crate::{
     found, random_text,
 };
 
-const JOIN: Duration = Duration::from_secs(150);
+/// For each wait of a join, unless the plan has a deadline for them.
+const JOIN: Duration = Duration::from_secs(45);
 /// A token is deleted when its join ends. This bounds its life if we die first.
 const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(5);
 /// Says which worker a token is for.
@@ -159,7 +160,7 @@ impl JoinToken {
             "stringData": {
                 "token-id": id,
                 "token-secret": secret,
-                "expiration": now.checked_add(TOKEN_LIFE)?,
+                "expiration": now.checked_add(TOKEN_LIFE)?.checked_add(2 * each_wait(&cluster.plan).saturating_sub(JOIN))?,
                 "usage-bootstrap-authentication": "true",
                 "usage-bootstrap-signing": "true",
                 "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
@@ -175,7 +176,8 @@ impl JoinToken {
             ensure!(data.contains_key(&format!("jws-kubeconfig-{id}")), "the controller manager has not signed it");
             Ok(())
         };
-        retry(BRIEF, "waiting for cluster-info to be signed", signed).await?;
+        let doing = "waiting for cluster-info to be signed (--deadline join=TIME allows longer)";
+        retry(cluster.plan.deadline(Deadline::Join).unwrap_or(BRIEF), doing, signed).await?;
         Ok(JoinToken { id, secret, ca_hash })
     }
 
@@ -185,7 +187,7 @@ impl JoinToken {
         node.write(KUBEADM_CONFIG, "600", self.config(&cluster.plan, worker, node.address().await?).to_string())
             .await?;
         let join = Node::as_on_login(&["kubeadm", "join", "--config", KUBEADM_CONFIG]);
-        let failed = match node.feed(&join, std::io::empty(), JOIN).await {
+        let failed = match node.feed(&join, std::io::empty(), 3 * each_wait(&cluster.plan) + BRIEF / 4).await {
             Ok(_) => None,
             Err(error) => Some(FailedJoin {
                 error,
@@ -215,6 +217,8 @@ impl JoinToken {
         let of_pool = plan.pool(&worker.pool).into_iter().flat_map(|pool| &pool.taints).map(|taint| json!(taint));
         let taints: Vec<Value> =
             [json!({ "key": QUARANTINE_TAINT, "effect": "NoSchedule" })].into_iter().chain(of_pool).collect();
+        let seconds = |limit: Duration| format!("{}s", limit.as_secs().max(1));
+        let (discovery, each) = (seconds(each_wait(plan) / 3), seconds(each_wait(plan)));
         json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",
             "kind": "JoinConfiguration",
@@ -236,9 +240,13 @@ impl JoinToken {
             // Those checks are of a machine, and judge the engine's kernel by what a container can see.
             "skipPhases": ["preflight"],
             // Shorter than our own deadline, so that kubeadm gets to say what went wrong.
-            "timeouts": { "discovery": "15s", "kubeletHealthCheck": "45s", "tlsBootstrap": "45s" },
+            "timeouts": { "discovery": discovery, "kubeletHealthCheck": each, "tlsBootstrap": each },
         })
     }
+}
+
+fn each_wait(plan: &Plan) -> Duration {
+    plan.deadline(Deadline::Join).unwrap_or(JOIN)
 }
 
 /// The pin that kubeadm wants: the SHA-256 of the CA's public key info.

@@ -41,11 +41,16 @@ impl Agent {
         })
     }
 
-    /// The image under this name, as an archive.
-    pub fn archive(&self, name: &str, architecture: &str) -> Result<Vec<u8>> {
+    /// The image's one file.
+    pub(crate) fn layer(&self, architecture: &str) -> Result<Layer> {
         let mut layer = Layer::new(&std::env::temp_dir())?;
         layer.file(PATH_IN_IMAGE.trim_start_matches('/'), 0o755, self.program(architecture)?)?;
-        let mut writer = Writer::new(Vec::new(), architecture);
+        Ok(layer)
+    }
+
+    /// The image under this name, as an archive.
+    pub fn archive(&self, name: &str, architecture: &str) -> Result<Vec<u8>> {
+        let (mut writer, layer) = (Writer::new(Vec::new(), architecture), self.layer(architecture)?);
         writer.image(name, json!({ "Entrypoint": [PATH_IN_IMAGE], "User": "65532:65532" }), layer)?;
         writer.finish()
     }

@@ -12,7 +12,12 @@ use nodeproof_host::retry;
 use nodeproof_model::{Cni, FaultKind, Name};
 use serde_json::Value;
 
-use crate::{Cluster, Node, docker::agent::Agent, found, network::calico};
+use crate::{
+    Cluster, KUBELET_CONFIG, Node,
+    docker::agent::Agent,
+    found,
+    network::{calico, routed},
+};
 
 pub(super) use anyhow::{Context, Result, ensure};
 pub(super) use nodeproof_model::{Moment, Network};
@@ -22,6 +27,11 @@ pub(super) use serde_json::json;
 const MADE_UP: &str = "198.18.0.0/15";
 /// Some faults restart a component and wait for the cluster to settle.
 pub(super) const LIMIT: Duration = Duration::from_secs(400);
+
+/// The links by which traffic passes between nodes, as a set for nft.
+pub(super) const UPLINKS: &str = r#"{ "eth0", "eth-gateway", "vxlan.calico" }"#;
+const RESTART_KUBELET: &str = "systemctl restart kubelet
+    timeout 30 bash -c 'until : </dev/tcp/127.0.0.1/10250; do sleep 0.2; done' 2>/dev/null";
 
 type Action = fn(&Target) -> BoxFuture<'_, Result<()>>;
 
@@ -75,7 +85,34 @@ impl Target {
     }
 
     pub(super) async fn set_rule(&self, hook: &str, rule: impl AsRef<str>) -> Result<()> {
-        self.node.set_table(&self.table(), &chain(hook, rule.as_ref())).await
+        self.set_chains(chain(hook, rule.as_ref())).await
+    }
+
+    pub(super) async fn set_chains(&self, chains: impl AsRef<str>) -> Result<()> {
+        self.node.set_table(&self.table(), chains.as_ref()).await
+    }
+
+    /// Changes the kubelet's configuration by a sed script, and restarts it.
+    pub(super) async fn edit_kubelet(&self, sed: &str) -> Result<()> {
+        self.edit(KUBELET_CONFIG, sed).await?;
+        self.node.shell(RESTART_KUBELET, &[]).await
+    }
+
+    pub(super) async fn set_in_kubelet(&self, key: &str, value: &str) -> Result<()> {
+        self.edit_kubelet(&format!("1i {key}: {value}\n/^{key}:/d")).await
+    }
+
+    pub(super) async fn restore_kubelet(&self) -> Result<()> {
+        self.restore(KUBELET_CONFIG).await?;
+        self.node.shell(RESTART_KUBELET, &[]).await
+    }
+
+    pub(super) fn cni_config(&self) -> &'static str {
+        if self.cni == Cni::Calico { "/etc/cni/net.d/10-calico.conflist" } else { routed::CONFIG }
+    }
+
+    pub(super) async fn edit_cni_config(&self, sed: &str) -> Result<()> {
+        self.edit(self.cni_config(), sed).await
     }
 
     /// Changes a file by a sed script, keeping the original for `restore`. A script that changes nothing is an error.
@@ -130,4 +167,9 @@ pub async fn fence(node: &Node) -> Result<()> {
 /// Comes before the chains of Felix and kube-proxy.
 fn chain(hook: &str, rule: &str) -> String {
     format!("chain faulty {{ type filter hook {hook} priority -10; {rule}; }}")
+}
+
+/// Rules that translate the source of what leaves, before those of the pod network do.
+pub(super) fn leaving(rules: &str) -> String {
+    format!("chain faulty {{ type nat hook postrouting priority 90; {rules}; }}")
 }

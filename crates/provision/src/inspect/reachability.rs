@@ -84,10 +84,16 @@ pub async fn connect(node: &Node, path: Path, address: SocketAddr) -> Result<Obs
     run(node, vec![(path, None, Task::Connect { address })]).await?.pop().context("the agent gave no result")
 }
 
+/// Has the agent carry a request out in the node itself.
+pub async fn ask(node: &Node, request: &Request) -> Result<Reply> {
+    let (text, limit) = (json!(request).to_string(), request.longest() + BRIEF);
+    let printed = node.feed(&Node::as_on_login(&[PATH_IN_NODE, "run", &text]), std::io::empty(), limit).await?;
+    Ok(serde_json::from_str(&printed)?)
+}
+
 pub(crate) async fn run(node: &Node, tasks: Vec<(Path, Option<String>, Task)>) -> Result<Vec<Observation>> {
     let request = Request { deadline_ms: DEADLINE_MS, tasks: tasks.iter().map(|(.., task)| task.clone()).collect() };
-    let printed = node.run(&Node::as_on_login(&[PATH_IN_NODE, "run", &json!(request).to_string()])).await?;
-    let results = serde_json::from_str::<Reply>(&printed)?.results;
+    let results = ask(node, &request).await?.results;
     anyhow::ensure!(results.len() == tasks.len(), "the agent in {} left tasks out", node.name);
     let observe = |((path, target, task), result): ((Path, Option<String>, Task), _)| {
         let mut seen = task.observe(path, &node.name, result);

@@ -40,8 +40,11 @@ pub async fn install(cluster: &Cluster, client: &Client) -> Result<()> {
         }
         let masquerade = format!("ip saddr {pods} ip daddr != {pods} masquerade");
         let chain = format!("chain leaving {{ type nat hook postrouting priority 110; {masquerade}; }}");
-        let ipam = json!({ "type": "host-local", "ranges": [[{ "subnet": *range }]], "routes": [{ "dst": "0.0.0.0/0" }] });
-        let list = json!({ "cniVersion": "1.0.0", "name": "routed", "plugins": [{ "type": "ptp", "mtu": "MTU", "ipam": ipam }] });
+        let ipam =
+            json!({ "type": "host-local", "ranges": [[{ "subnet": *range }]], "routes": [{ "dst": "0.0.0.0/0" }] });
+        let portmap = json!({ "type": "portmap", "capabilities": { "portMappings": true } });
+        let plugins = [json!({ "type": "ptp", "mtu": "MTU", "ipam": ipam }), portmap];
+        let list = json!({ "cniVersion": "1.0.0", "name": "routed", "plugins": plugins });
         node.shell(INSTALL, &[&routes, &Node::table("nodeproof-routed", &chain), &list.to_string(), CONFIG]).await
     }))
     .await

@@ -10,7 +10,7 @@ use nodeproof_provision::{
 use nodeproof_verify::Interrupted;
 
 use crate::{
-    Context, Error, Files, UserCommand,
+    Asked, Context, Error, Files, UserCommand,
     machine::{clusters, engines::Lease, fitness::Survey, leases, leftovers},
     run::recorder::Recorder,
     steps::{
@@ -28,8 +28,7 @@ pub struct E2e {
     pub scenario: Scenario,
     pub flags: Flags,
     pub files: Files,
-    /// Names outside the cluster for pods to look up.
-    pub resolve: Vec<String>,
+    pub asked: Asked,
     pub keep: Keep,
     pub command: Option<UserCommand>,
 }
@@ -143,7 +142,7 @@ impl Job<'_> {
         let state = State::new(plan.clone(), lease.kind(), &engine.address())?;
         claim.save(&state)?;
         let cluster = Cluster::new(engine.clone(), plan.clone(), &state.id);
-        let session = Session { context, recorder, claim, state, cluster, resolve: &request.resolve };
+        let session = Session { context, recorder, claim, state, cluster, asked: &request.asked };
         let (session, has_materials) = (self.session.insert(session), &mut self.has_materials);
         let work = async {
             let materials = context.interruptible(materials::gather(session, supplied)).await?;

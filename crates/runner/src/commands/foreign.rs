@@ -10,14 +10,14 @@ use anyhow::{Context as _, Result, anyhow};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use nodeproof_host::within;
-use nodeproof_model::{Cni, Command, Deadline, Finding, Outcome, Plan, Probe, Run, Verdict, text::count};
+use nodeproof_model::{Cni, Command, Finding, Outcome, Plan, Probe, Run, Verdict, Version, text::count};
 use nodeproof_probe::{Options, Permission, is_control_plane};
 use nodeproof_provision::{docker::images::parse_version, network::calico};
 use nodeproof_verify::{Release, Verifier};
 use selection::{Selection, Wishes};
 
 use crate::{
-    Context, Error, Target,
+    Asked, Context, Error, Target,
     machine::{
         leftovers,
         namespaces::{self, NamespaceNote},
@@ -36,8 +36,7 @@ pub struct Foreign {
     pub nodes: Vec<String>,
     pub selector: Option<String>,
     pub only: Vec<Probe>,
-    pub resolve: Vec<String>,
-    pub deadlines: Vec<(Deadline, Duration)>,
+    pub asked: Asked,
     /// Keys of taints, or `*`.
     pub tolerate: Vec<String>,
     pub release_taint: Option<String>,
@@ -75,10 +74,13 @@ pub async fn check_foreign(context: &Context, request: Foreign) -> Result<Option
 
 impl Foreign {
     async fn survey(&self, context: &Context) -> Result<Survey, Error> {
-        let server = self.target.server();
+        let (server, mut plan) =
+            (self.target.server(), Plan::of_foreign(self.target.name(), "", Version { minor: 0, patch: None }));
+        self.asked.amend(&mut plan, &self.only)?;
         let client = self.target.client().await.with_context(|| format!("preparing to reach {server}"))?;
         let mut options = Options::new(self.agent_image.clone().unwrap_or_else(|| context.agent.image()), [""; 0]);
-        (options.only, options.resolve) = (self.only.clone(), self.resolve.clone());
+        (options.only, options.resolve) = (self.only.clone(), self.asked.resolve.clone());
+        (options.probing, options.requires_checks) = (plan.probing.clone(), self.release_taint.is_some());
         let version = within(PATIENCE, "waiting for an answer", async { Ok(client.apiserver_version().await?) }).await;
         let version =
             version.map_err(|error| anyhow!("{server} cannot be reached: {}", error.root_cause()))?.git_version;
@@ -117,19 +119,20 @@ impl Foreign {
             architectures: self.agent_image.is_none().then_some(&ours),
         };
         let selection = wishes.select(&nodes)?;
-        let mut plan = Plan::of_foreign(self.target.name(), cluster, parse_version(&version)?);
+        (plan.cluster, plan.kubernetes) = (cluster.to_owned(), parse_version(&version)?);
         selection::describe(&mut plan, &nodes, &selection);
-        self.deadlines.iter().for_each(|(name, limit)| plan.set_deadline(*name, *limit));
 
         set_deadlines(&mut options, &plan, Duration::ZERO);
         (options.nodes, options.peers) = (selection.subjects.clone(), selection.peers.clone());
         options.concurrency = self.concurrency.unwrap_or(options.concurrency);
+        options.lifetime += Duration::from_millis(plan.probing.soak_ms.unwrap_or(0))
+            * options.nodes.len().div_ceil(options.concurrency) as u32;
         // The margin is for cleanup, and for clocks that differ.
         options.lifetime = self.timeout.map_or(options.lifetime, |limit| limit + Duration::from_mins(10));
         Ok(Survey { client, version, nodes, selection, options, plan })
     }
 
-    /// The probes that the user may not run, each with the reason. A gate needs them all.
+    /// The probes that the user may not run, each with the reason. A gate needs all but the optional permissions.
     async fn unpermitted(
         &self,
         client: &Client,
@@ -140,7 +143,7 @@ impl Foreign {
         let to_release = self.release_taint.iter().flat_map(|_| [("get", "nodes"), ("patch", "nodes")]);
         let for_flags = to_release.chain(self.pull_secret.iter().map(|_| ("create", "secrets")));
         let for_flags = for_flags.map(|(verb, resource)| Permission::other(verb, "", resource));
-        let wanted = Permission::all().filter(is_needed).chain(for_flags);
+        let wanted = Permission::all().chain(Permission::optional()).filter(is_needed).chain(for_flags);
         let ask = async { Ok(Permission::lacking(client, namespace, wanted).await?) };
         let lacking = within(PATIENCE, "waiting for an answer", ask).await.context("asking what you may do")?;
         let list = |which: &dyn Fn(&&Permission) -> bool| {
@@ -148,19 +151,21 @@ impl Foreign {
         };
         let is_vital = |it: &Permission| {
             it.probes.is_empty()
-                || self.release_taint.is_some()
+                || self.release_taint.is_some() && Permission::optional().all(|optional| optional != *it)
                 || it.probes.iter().any(|probe| self.only.contains(probe))
         };
-        if let Some(all) = list(&|_| true).filter(|_| lacking.iter().any(is_vital)) {
+        let is_told = |it: &&Permission| is_vital(it) || Permission::optional().all(|optional| optional != **it);
+        if let Some(all) = list(&is_told).filter(|_| lacking.iter().any(is_vital)) {
             anyhow::bail!("{} may not {all}; deploy/rbac.yaml has what a check needs", self.target.name());
         }
         let reason =
             |probe: Probe| Some((probe, format!("no permission to {}", list(&|it| it.probes.contains(&probe))?)));
-        Ok(Probe::ALL.iter().copied().filter_map(reason).collect())
+        Ok(options.probing.probes().into_iter().filter_map(reason).collect())
     }
 
     async fn prove(&self, context: &Context, recorder: &Recorder, survey: Survey) -> Result<Verdict> {
-        let Survey { client, nodes, selection, mut options, .. } = survey;
+        let Survey { client, nodes, selection, mut options, plan, .. } = survey;
+        let shares_this_host = self.agent_image.is_none();
         context.interruptible(self.clear_leftovers(context, recorder, &client)).await?;
         if self.agent_image.is_none() {
             let takes_part = |node: &&Node| {
@@ -178,9 +183,10 @@ impl Foreign {
             workers: selection.subjects,
             known: selection.left_out.into_iter().map(skipped).collect(),
             reported: Vec::new(),
-            flags: self.flags_again(),
+            flags: self.flags_again() + &self.asked.again(&plan),
             release: self.release_taint.clone().map_or(Release::Nothing, Release::Taint),
             listener: recorder.listener(),
+            host: if shares_this_host { recorder.host() } else { Default::default() },
             cancel: context.cancel.clone(),
         };
         let prepared = verifier.prepare(&client, false).await?;

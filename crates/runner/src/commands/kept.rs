@@ -1,7 +1,5 @@
 //! The commands that make a run on a kept cluster: `check`, `join`, `restart` and `upgrade`.
 
-use std::time::Duration;
-
 use anyhow::{Context as _, Result, ensure};
 use nodeproof_model::{
     Change, Command, Deadline, Fault, ImageChoice, Join, Plan, PreflightCheck, Probe, Run, Verdict, Version,
@@ -13,7 +11,7 @@ use nodeproof_plan::{
 use nodeproof_provision::cluster::state::{Claim, State};
 
 use crate::{
-    Context, Error,
+    Asked, Context, Error,
     machine::opened::{self, Opened},
     run::{deadlines::limit, recorder::Recorder},
     steps::{change::change, faults, join, preflight, prove::Ask, session::Session},
@@ -21,8 +19,7 @@ use crate::{
 
 pub struct Kept {
     pub cluster: String,
-    pub resolve: Vec<String>,
-    pub deadlines: Vec<(Deadline, Duration)>,
+    pub asked: Asked,
     pub work: Work,
 }
 
@@ -64,7 +61,7 @@ impl Kept {
     fn order(&self, state: &State) -> Result<Order, Error> {
         let mut plan = Plan { skip_preflight: Vec::new(), probes: Vec::new(), steps: Vec::new(), ..state.plan.clone() };
         plan.leave_out(&state.joining);
-        self.deadlines.iter().for_each(|(name, limit)| plan.set_deadline(*name, *limit));
+        self.asked.amend(&mut plan, if let Work::Check { only, .. } = &self.work { only } else { &[] })?;
         let mut ask = Ask { workers: plan.worker_names(), ..Ask::default() };
         let (command, change) = match &self.work {
             Work::Check { nodes, only, faults } => {
@@ -189,7 +186,7 @@ impl Job<'_> {
         let Job { context, recorder, request, opened } = *self;
         let mut cluster = opened.cluster.clone();
         cluster.plan = order.plan;
-        let mut session = Session { context, recorder, claim, state, cluster, resolve: &request.resolve };
+        let mut session = Session { context, recorder, claim, state, cluster, asked: &request.asked };
         if !session.state.joining.is_empty() {
             join::withdraw(&mut session).await?;
         }

@@ -25,6 +25,8 @@ pub(crate) fn set_deadlines(options: &mut Options, plan: &Plan, extra: Duration)
         (Deadline::Network, &mut limits.network),
         (Deadline::Kubelet, &mut limits.kubelet),
         (Deadline::Storage, &mut limits.storage),
+        (Deadline::PodStop, &mut limits.pod_stop),
+        (Deadline::VolumeUpdate, &mut limits.volume_update),
         (Deadline::Cleanup, &mut limits.cleanup),
     ] {
         *limit = plan.deadline(name).unwrap_or(*limit + extra);

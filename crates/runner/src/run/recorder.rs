@@ -17,7 +17,10 @@ use nodeproof_model::{
 use nodeproof_store::{RunWriter, new_id};
 use nodeproof_verify::{Interrupted, Progress, explained};
 
-use crate::{Context, Listener, Reports, run::origin::Origin};
+use crate::{
+    Context, Listener, Reports,
+    run::{load::Load, origin::Origin},
+};
 
 #[derive(Clone)]
 pub(crate) struct Recorder(Arc<Mutex<Inner>>);
@@ -27,6 +30,7 @@ struct Inner {
     run: Run,
     listener: Listener,
     given_up: Arc<OnceLock<String>>,
+    load: Load,
     /// The first write that failed. The run goes on, so that it can clean up, and ends as an error.
     lost: Option<String>,
 }
@@ -58,7 +62,7 @@ impl Recorder {
         workers: &[String],
         only: &[Probe],
     ) -> Result<Recorder> {
-        let (at, plan) = (Timestamp::now(), Box::new(plan.clone()));
+        let (at, plan) = (Timestamp::now(), plan.redacted());
         let id = new_id(at);
         context.store.recover(|run| (context.reports)(run).unwrap_or_default());
         let mut writer = context.store.create(&id).context("the run cannot be stored")?;
@@ -71,7 +75,7 @@ impl Recorder {
         writer.report(&(context.reports)(&run)?).context("the run cannot be stored")?;
         (context.listener)(&event, &run);
         let (listener, given_up) = (context.listener.clone(), context.given_up.clone());
-        Ok(Recorder(Arc::new(Mutex::new(Inner { writer, run, listener, given_up, lost: None }))))
+        Ok(Recorder(Arc::new(Mutex::new(Inner { writer, run, listener, given_up, load: Load::watch(), lost: None }))))
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -117,11 +121,18 @@ impl Recorder {
             Progress::Began(name) => step.store(recorder.begin(name, None), Relaxed),
             Progress::Ended(error) => recorder.emit(EventKind::StepEnded { step: step.load(Relaxed), error }),
             Progress::Found(finding) => recorder.found(step.load(Relaxed), finding),
+            Progress::Retracted => recorder.emit(EventKind::Retracted { step: step.load(Relaxed) }),
             Progress::Judged(nodes, judgement) => {
                 recorder.emit(EventKind::Judged { nodes, judgement: judgement.clone() })
             }
             Progress::Released { node, earlier } => recorder.emit(EventKind::Released { node: node.into(), earlier }),
         })
+    }
+
+    /// For a round on nodes that share this machine.
+    pub fn host(&self) -> nodeproof_verify::Host {
+        let load = self.lock().load.clone();
+        nodeproof_verify::Host { starvation: Some(Arc::new(move || load.starvation())), resupply: None }
     }
 
     pub fn collected(&self, evidence: &[Evidence]) {
@@ -170,6 +181,11 @@ impl Recorder {
             },
             Err(error) => (Verdict::Error, Some(explained(&error))),
         };
+        let starved = inner.load.starvation().filter(|_| !inner.run.plan.foreign);
+        let error = error.map(|error| match starved {
+            Some(starved) if !error.contains("is starved") => format!("{error}\nNote that {starved}."),
+            _ => error,
+        });
         let store = |inner: &mut Inner| {
             let Inner { writer, run, .. } = inner;
             anyhow::Ok(writer.finish(run, &reports(run)?)?)

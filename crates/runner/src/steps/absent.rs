@@ -23,10 +23,9 @@ impl Absent {
         Absent { failure, ..Absent::blocked_by(Probe::NodeReady, node) }
     }
 
-    /// For the probes that `only` chooses.
-    pub fn findings(&self, only: &[Probe]) -> Vec<Finding> {
+    pub fn findings(&self, probes: &[Probe]) -> Vec<Finding> {
         let failed = self.failure.clone().map(|seen| Finding::observed(self.by, &self.node, vec![seen]));
-        let rest = Probe::ALL.iter().filter(|&&probe| probe != self.by && probe.is_chosen_by(only));
+        let rest = probes.iter().filter(|&&probe| probe != self.by);
         let blocked = rest.map(|&probe| Finding::new(probe, &self.node, Outcome::Blocked { by: self.by }));
         failed.into_iter().chain(blocked).collect()
     }

@@ -1,18 +1,21 @@
 //! A round of `nodeproof-verify` on a cluster of our own, with what only its maker can do around it.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use futures::future::{OptionFuture, try_join_all};
-use nodeproof_model::{Deadline, ErrorKind, Fault, Finding, Part, Probe, Verdict};
-use nodeproof_probe::{Cni, Options, Report};
+use futures::{
+    FutureExt,
+    future::{OptionFuture, try_join_all},
+};
+use nodeproof_model::{Deadline, Endpoint, ErrorKind, Fault, Finding, Part, Probe, Verdict};
+use nodeproof_probe::{Cni, InNode, Options, Report};
 use nodeproof_provision::{
     ApiAccess,
     cluster::volumes,
-    inspect::{evidence, settle},
-    network::calico,
+    inspect::{evidence, reachability, settle},
+    network::{calico, outside},
 };
-use nodeproof_verify::{Release, Verifier, taints};
+use nodeproof_verify::{Release, Verifier, explained, taints};
 
 use crate::{
     machine::leftovers,
@@ -50,12 +53,20 @@ impl Ask {
 
 pub(crate) async fn prove(session: &Session<'_>, mut ask: Ask) -> Result<Verdict> {
     let Session { context, recorder, cluster, .. } = session;
-    let (access, peers) = context.interruptible(recorder.step("connect", None, connect(session, &mut ask))).await?;
+    let has_target = !cluster.plan.probing.egress.is_empty();
+    let needs_one = Probe::Egress.is_chosen_by(&ask.only) && !has_target && session.knows_its_network();
+    let outside = OptionFuture::from(needs_one.then(|| outside::serve(cluster, context.agent)));
+    let both = async {
+        let (connected, outside) = tokio::join!(connect(session, &mut ask), outside);
+        connected.map(|connected| (connected, outside))
+    };
+    let ((access, peers), outside) = context.interruptible(recorder.step("connect", None, both)).await?;
     let (client, present) = (&access.client, ask.present());
     if ask.recovering {
         context.interruptible(recorder.step("let the cluster settle", None, settle(session, client, &ask))).await?;
     }
     let mut verifier = verifier(session, &ask, peers);
+    as_its_maker(session, &mut verifier, client, outside);
     let notes = context.interruptible(clear_namespaces(session, client, verifier.options.deadlines.cleanup)).await?;
     let note = notes.join(verifier.options.settle_namespace());
     let inspector = Inspector { recorder, cluster, client, absent: &ask.absent, options: &verifier.options };
@@ -136,7 +147,8 @@ async fn supply_volumes(session: &Session<'_>, client: &kube::Client, workers: &
 
 fn verifier(session: &Session<'_>, ask: &Ask, peers: Vec<String>) -> Verifier {
     let (plan, mut options) = (&session.cluster.plan, Options::new(session.context.agent.image(), ask.present()));
-    (options.peers, options.only, options.resolve) = (peers, ask.only.clone(), session.resolve.to_vec());
+    (options.peers, options.only, options.resolve) = (peers, ask.only.clone(), session.asked.resolve.clone());
+    options.probing = plan.probing.clone();
     options.tolerate = plan.pools.iter().flat_map(|pool| &pool.taints).map(|taint| taint.key.clone()).collect();
     options.tolerate.sort();
     options.tolerate.dedup();
@@ -149,16 +161,58 @@ fn verifier(session: &Session<'_>, ask: &Ask, peers: Vec<String>) -> Verifier {
     // Some watchers cannot be asked whether they have caught up, such as the CNI's agent.
     let extra = if ask.recovering { Duration::from_mins(1) } else { Duration::ZERO };
     set_deadlines(&mut options, plan, extra);
+    let probes = plan.probing.chosen(&ask.only);
     Verifier {
         options,
         workers: ask.workers.clone(),
-        known: ask.absent.iter().flat_map(|absent| absent.findings(&ask.only)).collect(),
+        known: ask.absent.iter().flat_map(|absent| absent.findings(&probes)).collect(),
         reported: ask.known.clone(),
-        flags: format!(" --cluster {}", plan.cluster),
+        flags: format!(" --cluster {}{}", plan.cluster, session.asked.again(plan)),
         release: Release::Quarantine,
         listener: session.recorder.listener(),
+        host: session.recorder.host(),
         cancel: session.context.cancel.clone(),
     }
+}
+
+/// Turns on what is opt-in on other people's clusters, as far as the pod network is one that we know to provide it.
+fn as_its_maker(
+    session: &Session,
+    verifier: &mut Verifier,
+    client: &kube::Client,
+    outside: Option<Result<SocketAddr>>,
+) {
+    let options = &mut verifier.options;
+    let lacks = match session.knows_its_network() {
+        true if session.is_routed() && !session.state.maps_host_ports => {
+            Some("the release that made this cluster gave its network no portmap plugin")
+        }
+        false if !options.probing.privileged => Some("not every network maps host ports; --privileged has it tried"),
+        _ => None,
+    };
+    options.skip.extend(lacks.map(|reason| (Probe::HostPort, reason.to_owned())));
+    options.probing.privileged = true;
+    match outside {
+        Some(Ok(target)) => {
+            options.probing.egress.push(Endpoint { host: target.ip().to_string(), port: target.port() })
+        }
+        Some(Err(error)) => {
+            drop(options.skip.insert(Probe::Egress, format!("it has no target: {}", explained(&error))))
+        }
+        None => {}
+    }
+    let engine = session.cluster.engine.clone();
+    options.in_node = Some(InNode(Arc::new(move |name, request| {
+        let node = engine.node(name);
+        async move { reachability::ask(&node, &request).await.map_err(|error| explained(&error)) }.boxed()
+    })));
+    let stock = (session.cluster.clone(), client.clone(), options.nodes.clone(), options.wants(Probe::Storage));
+    verifier.host.resupply = Some(Arc::new(move || {
+        let (cluster, client, nodes, is_wanted) = stock.clone();
+        // If this fails, the claims say so.
+        async move { drop(OptionFuture::from(is_wanted.then(|| volumes::supply(&cluster, &client, &nodes, 2))).await) }
+            .boxed()
+    }));
 }
 
 /// Removes the namespaces of killed rounds, and gives the directory of their notes.

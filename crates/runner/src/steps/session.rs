@@ -7,7 +7,7 @@ use nodeproof_provision::{
     cluster::state::{Claim, State},
 };
 
-use crate::{Context, run::recorder::Recorder};
+use crate::{Asked, Context, run::recorder::Recorder};
 
 pub(crate) struct Session<'a> {
     pub context: &'a Context,
@@ -16,8 +16,7 @@ pub(crate) struct Session<'a> {
     pub state: State,
     /// Its plan is the state's, with what was asked of this run alone.
     pub cluster: Cluster,
-    /// Names outside the cluster for pods to look up.
-    pub resolve: &'a [String],
+    pub asked: &'a Asked,
 }
 
 impl Session<'_> {
@@ -31,7 +30,7 @@ impl Session<'_> {
 
     /// Puts the plan on record as it is now, with the workers that it has gained.
     pub fn replan(&self, workers: Vec<String>) {
-        self.recorder.emit(EventKind::Planned { plan: Box::new(self.cluster.plan.clone()), workers });
+        self.recorder.emit(EventKind::Planned { plan: self.cluster.plan.redacted(), workers });
     }
 
     pub fn archives(&self) -> ImageArchives {
@@ -40,6 +39,11 @@ impl Session<'_> {
 
     pub fn has_calico(&self) -> bool {
         self.recorder.environment().cni == Some(Cni::Calico)
+    }
+
+    /// False for a network from the user's own manifest.
+    pub fn knows_its_network(&self) -> bool {
+        self.has_calico() || self.is_routed()
     }
 
     pub fn is_routed(&self) -> bool {

@@ -2,7 +2,7 @@
 //! node stays NotReady or its new pods hang. Blames the control plane, unless other workers do reach it. See [the split
 //! topology](split.md).
 
-use crate::judge::{blame::NEEDS_API, case::*};
+use crate::judge::{case::*, failure::NEEDS_API};
 
 pub(super) const CAUSE: Declaration = Declaration {
     code: "api-endpoint-unroutable",

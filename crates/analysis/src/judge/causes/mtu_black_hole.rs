@@ -1,6 +1,6 @@
 //! Small payloads pass, and full-size ones vanish.
 
-use crate::judge::{blame::was_too_large, case::*};
+use crate::judge::{case::*, failure::was_too_large};
 
 pub(super) const CAUSE: Declaration = Declaration {
     code: "mtu-black-hole",

@@ -1,0 +1,80 @@
+//! Whether a fault in a lower layer accounts for a failure above it.
+
+use nodeproof_model::{ErrorKind, Finding, Observation, Path, Probe, Protocol};
+
+use super::{
+    failure::{Failure, is_degraded, was_too_large},
+    round::Known,
+};
+
+/// `root` lies on a node that the request has touched, or on the cluster.
+pub(super) fn explains(round: &Known, root: &Failure, finding: &Finding, seen: &Observation) -> bool {
+    let by_name = seen.failed_with(ErrorKind::Resolve);
+    let (is_here, is_traffic) = (root.blame.node == Some(&finding.node), seen.was_lost() || is_degraded(seen));
+    match root.blame.layer {
+        // A node that loses packets at random loses anyone's.
+        Probe::PodNetwork | Probe::Service if is_degraded(root.seen) => is_traffic || by_name,
+        Probe::Throughput => is_degraded(seen),
+        Probe::PodNetwork => is_same_traffic(root.seen, seen),
+        Probe::Service if matches!(finding.probe, Probe::Dns | Probe::Api) => {
+            // Only a proxy that fails older Services as well can be what fails these.
+            is_here && seen.path != Path::DnsEndpoint && !older_services_work(round, finding)
+        }
+        Probe::Service => match seen.path {
+            Path::HostToDns | Path::Check => is_here && (is_traffic || by_name) && !older_services_work(round, finding),
+            Path::OwnService | Path::HostToService | Path::OldEndpoint | Path::RemovedEndpoint => true,
+            Path::IdleConnection | Path::LongConnection | Path::EndpointSlice => true,
+            _ => false,
+        },
+        Probe::Dns => (by_name || seen.path == Path::HostToDns) && (is_here || root.blame.node.is_none()),
+        Probe::DnsReady => by_name || seen.path == Path::HostToDns || finding.probe == Probe::Dns,
+        // Each is traffic from a node to a pod: from its own node, and from another.
+        Probe::Readiness | Probe::Webhook => {
+            let is_to_its_pods = root.blame.node.is_none() || root.blame.node == seen.target_node.as_deref();
+            let is_from_afar = seen.source_node != seen.target_node;
+            matches!(seen.path, Path::HostToPod | Path::HostToService)
+                && is_to_its_pods
+                && is_from_afar == (root.blame.layer == Probe::Webhook)
+        }
+        // Where it has failed, what needs it is not tried.
+        Probe::Kubelet => false,
+        layer => finding.probe.needs().contains(&layer),
+    }
+}
+
+fn older_services_work(round: &Known, finding: &Finding) -> bool {
+    let mut lookups = round.finding(Probe::Dns, &finding.node).into_iter().flat_map(|dns| &dns.observations);
+    lookups.any(|lookup| lookup.path == Path::DnsService && lookup.worked())
+}
+
+/// The nodes that a request has, or may have, gone by.
+pub(super) fn touched<'a>(
+    round: &Known<'a>,
+    finding: &'a Finding,
+    seen: &'a Observation,
+) -> impl Iterator<Item = &'a str> {
+    // A lookup through the Service may be served by any of its endpoints.
+    let is_lookup = finding.probe == Probe::Dns && seen.target_node.is_none() || seen.path == Path::HostToDns;
+    let lookups =
+        round.finding(Probe::Dns, &finding.node).filter(|_| is_lookup || seen.failed_with(ErrorKind::Resolve));
+    let servers = lookups.into_iter().flat_map(|dns| &dns.observations).filter(|other| other.path == Path::DnsEndpoint);
+    // One that loses a few packets may have had luck in its own sample.
+    seen.ends().chain(servers.filter(|other| other.is_failure() || seen.is_lossy()).flat_map(Observation::ends))
+}
+
+/// Whether what the mesh lost is the kind of packet that this request needs.
+fn is_same_traffic(lost: &Observation, seen: &Observation) -> bool {
+    let by_name = seen.failed_with(ErrorKind::Resolve) && !matches!(seen.path, Path::DnsSearchPath | Path::DnsOutside);
+    let to_api = matches!(seen.path, Path::ApiByIp | Path::ApiByName) && !by_name;
+    if was_too_large(lost) {
+        // Of all the other requests, only a TLS handshake or a user's page fills a packet.
+        return (to_api || seen.path == Path::Check) && seen.failed_with(ErrorKind::ReplyTimeout);
+    }
+    // The API server is on its node's network, and the kubelet is on the pod's own node.
+    let is_on_one_node = seen.source_node == seen.target_node;
+    let stays = to_api || is_on_one_node || seen.path == Path::Outside && !by_name;
+    let protocol = if by_name { Some(Protocol::Udp) } else { seen.protocol };
+    // Through a Service, a backend that is cut off shows as loss.
+    let was_lost = seen.was_lost() || seen.is_lossy() || by_name;
+    was_lost && (protocol == lost.protocol || seen.path == Path::HttpProbe) && (!stays || lost.path == Path::SameNode)
+}

@@ -1,0 +1,78 @@
+//! A task for an agent, how often it is sampled, and the observation that it becomes.
+
+use std::net::SocketAddr;
+
+use nodeproof_agent::{Sampling, Task, TaskResult};
+use nodeproof_model::{Observation, Path, Protocol, text};
+
+use crate::{Options, Seen, harness, namespace::ProbeNamespace};
+
+/// With no loss in so many tries, loss is under 1% at 95% confidence.
+pub(crate) const ENOUGH: usize = 300;
+/// However many paths share those.
+const LEAST: usize = 15;
+
+/// A task, and what its result will be an observation of.
+pub(crate) struct Check {
+    pub path: Path,
+    pub target_node: Option<String>,
+    pub task: Task,
+}
+
+impl Check {
+    pub fn new(path: Path, task: Task) -> Check {
+        Check { path, target_node: None, task }
+    }
+
+    pub fn to(self, node: &str) -> Check {
+        Check { target_node: Some(node.to_owned()), ..self }
+    }
+
+    /// An exchange that `pod` has to answer, whatever the address.
+    pub fn echo(namespace: &ProbeNamespace, path: Path, pod: &str, to: (SocketAddr, Protocol), size: u32) -> Check {
+        Check::new(path, Task::Echo { address: to.0, protocol: to.1, size, expect: namespace.identity(pod) })
+    }
+
+    pub fn sampled(self, sampling: Sampling) -> Check {
+        Check { task: self.task.sampled(sampling), ..self }
+    }
+}
+
+impl Options {
+    /// For a path between our own pods. A stricter limit on loss takes more tries.
+    pub(crate) fn sampling(&self, tries: usize) -> Sampling {
+        let limits = self.probing.limits;
+        let [tries, confirm] =
+            [tries, ENOUGH].map(|count| (count as f64 * (0.01 / limits.loss).clamp(1.0, 10.0)) as u32);
+        Sampling { tries, confirm, most_loss: limits.loss, most_latency_ms: Some(limits.latency_ms), over_ms: 0 }
+    }
+
+    /// For someone else's server, which is neither to be flooded nor held to the network's latency.
+    pub(crate) fn light_sampling(&self) -> Sampling {
+        Sampling { tries: 10, confirm: 50, most_latency_ms: None, ..self.sampling(0) }
+    }
+
+    /// Shares `tries` out among checks.
+    pub(crate) fn sample_all(&self, checks: Vec<Check>, tries: usize) -> Vec<Check> {
+        let sampling = self.sampling(tries.div_ceil(checks.len().max(1)).max(LEAST));
+        checks.into_iter().map(|check| check.sampled(sampling)).collect()
+    }
+}
+
+/// What an agent on `source` has found. One that got no CPU has found nothing.
+pub(crate) fn observe(checks: Vec<Check>, source: &str, results: Vec<TaskResult>) -> Seen {
+    let doing = || format!("asking the agent on {source}");
+    if results.len() != checks.len() {
+        return Err(harness(&doing(), format!("{} results came for {} tasks", results.len(), checks.len())));
+    }
+    if let Some(stall) = results.iter().filter_map(|result| result.stalled_ms).max() {
+        let why = format!("its host is starved: it got no CPU for {}", text::duration(stall));
+        return Err(harness(&doing(), why + "; free the host, or allow more time with --deadline network=TIME"));
+    }
+    let observe = |(check, result): (Check, TaskResult)| {
+        let mut seen = check.task.observe(check.path, source, result);
+        seen.target_node = check.target_node;
+        seen
+    };
+    Ok(checks.into_iter().zip(results).map(observe).collect::<Vec<Observation>>())
+}

@@ -1,0 +1,66 @@
+//! The node itself, as a `hostNetwork` pod has it, reaches pods, Services and DNS.
+
+use std::sync::Arc;
+
+use nodeproof_agent::{Request, SMALL_PAYLOAD, Task};
+use nodeproof_model::Protocol;
+
+use super::{dns, service};
+use crate::{check, declaration::*, harness, one_shot, poll::millis, services, skip};
+
+pub(super) const PROBE: Declaration = Declaration {
+    probe: Probe::HostNetwork,
+    proves: "the node's own network reaches pods, Services and DNS",
+    needs: &[Probe::ProxyReady, Probe::Scheduler],
+    layer: 116,
+    advice: "Look at the node's routes to the pod and Service ranges, its output hook, and its links' checksum offload.",
+    paths: &[(
+        &[Path::HostToPod, Path::HostToService, Path::HostToDns],
+        "TCP and UDP from outside any pod, to pods and ClusterIPs on the node and on two partners, and to the DNS \
+             Service. On someone else's cluster it takes `--privileged`, and one `hostNetwork` pod",
+    )],
+    waived_with: &[Probe::PodNetwork, Probe::Service],
+    applies: |cluster| match cluster.options.in_node.is_some() || cluster.options.probing.privileged {
+        true => Ok(()),
+        false => Err(skip("a hostNetwork pod is beyond the restricted level, so it takes --privileged")),
+    },
+    run: Run::FromPods(|peers| {
+        let last = Arc::default();
+        peers.each(|place| probe(peers, place, Arc::clone(&last)))
+    }),
+    ..USUAL
+};
+
+async fn probe(peers: &Peers<'_>, place: usize, last: Arc<dns::Last>) -> Seen {
+    let (namespace, node, mut checks) = (peers.namespace, &*peers.nodes[place], Vec::new());
+    for other in [node].into_iter().chain(peers.two(place)) {
+        let to = Protocol::BOTH.map(|protocol| (other.server.address(), protocol));
+        checks.extend(
+            to.map(|to| Check::echo(namespace, Path::HostToPod, &other.server.name, to, SMALL_PAYLOAD).to(&other.name)),
+        );
+        // What keeps a Service from being published is the `service` probe's to say.
+        checks.extend(service::by_cluster_ip(namespace, Path::HostToService, node, other).unwrap_or_default());
+    }
+    checks.retain(|check| match &check.task {
+        Task::Echo { address, .. } => address.is_ipv4() == node.client.ip.is_ipv4(),
+        _ => true,
+    });
+    if let Ok(Some(Ok(dns))) = dns::servers(&namespace.cluster, &last).await {
+        let (server, expect) =
+            (Some((dns.service, services::DNS_PORT).into()), Some(namespace.api_address().await?.ip()));
+        let lookup = |protocol| Task::Dns { server, protocol, name: node.api_name(namespace), expect };
+        checks.extend(Protocol::BOTH.map(|protocol| Check::new(Path::HostToDns, lookup(protocol))));
+    }
+
+    let checks = namespace.options.sample_all(checks, 0);
+    let tasks = checks.iter().map(|check| check.task.clone()).collect();
+    let request = Request { deadline_ms: millis(namespace.options.deadlines.network), tasks };
+    let replies = match &namespace.options.in_node {
+        Some(in_node) => {
+            let reply = in_node.ask(&node.name, request).await;
+            vec![reply.map_err(|why| harness(&format!("asking the agent in {}", node.name), why))?]
+        }
+        None => one_shot::run(namespace, &node.name, one_shot::Network::Host, request).await?,
+    };
+    check::observe(checks, &node.name, replies.into_iter().flat_map(|reply| reply.results).collect())
+}

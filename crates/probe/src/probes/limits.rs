@@ -1,0 +1,40 @@
+//! A container may open files and start threads as ordinary servers do, and gets the memory limit that it asks for.
+
+use nodeproof_agent::{MEMORY_VARIABLE, Task};
+use nodeproof_model::ErrorKind;
+use serde_json::json;
+
+use crate::declaration::*;
+
+pub(super) const PROBE: Declaration = Declaration {
+    probe: Probe::Limits,
+    proves: "a container may open 4096 files and start 512 threads, and gets the memory limit that it asks for",
+    needs: &[Probe::Kubelet],
+    layer: 124,
+    advice: "Look at the limits of the runtime's unit, the kubelet's `podPidsLimit`, and the node's cgroups.",
+    paths: &[
+        (&[Path::OpenFiles], "The hard limit is at least 4096, the kernel's own default"),
+        (&[Path::Threads], "512 threads start"),
+        (&[Path::MemoryLimit], "The container's cgroup has its `limits.memory`. Left out where it sees no cgroup"),
+    ],
+    prepare: Some(|_, _| {
+        // It requests none, so that it still fits on a full node.
+        let resources = json!({ "limits": { "memory": "256Mi" }, "requests": { "memory": "0" } });
+        let limit =
+            json!({ "name": MEMORY_VARIABLE, "valueFrom": { "resourceFieldRef": { "resource": "limits.memory" } } });
+        Extras::of_container(json!({ "resources": resources, "env": [limit] }))
+    }),
+    run: Run::FromPods(|peers| peers.alone(probe)),
+    ..USUAL
+};
+
+async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
+    let checks = vec![
+        Check::new(Path::OpenFiles, Task::OpenFiles { least: 4096 }),
+        Check::new(Path::Threads, Task::Threads { least: 512 }),
+        Check::new(Path::MemoryLimit, Task::MemoryLimit),
+    ];
+    let mut seen = node.run_in(&node.client, namespace, checks).await?;
+    seen.retain(|seen| !seen.failed_with(ErrorKind::NotFound));
+    Ok(seen)
+}

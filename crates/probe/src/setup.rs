@@ -1,0 +1,147 @@
+//! Starts a node's pods and finds a way to talk to them. That is the `scheduler` and `kubelet` probes.
+
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{join_all, ready},
+};
+use k8s_openapi::api::core::v1::{Node, Service};
+use nodeproof_model::{Observation, Outcome};
+use tokio::time::Instant;
+
+use crate::{
+    cluster::Role,
+    declaration::*,
+    findings::Recorder,
+    nodes, one_shot, pods,
+    probed_node::Running,
+    probes::{self, kubelet, scheduler, service},
+    skip,
+};
+
+const EXEC_IS_LATE: Duration = Duration::from_secs(3);
+
+/// A node that takes part.
+#[derive(Clone, Copy)]
+pub(crate) struct Member<'a> {
+    pub index: usize,
+    pub name: &'a str,
+    pub role: Role,
+}
+
+#[derive(Clone)]
+struct Started {
+    client: Running,
+    server: Running,
+    service: Seen<Service>,
+    prepared: HashMap<Probe, Seen<Extras>>,
+}
+
+/// `names` are those of the client and of the server, which are the same on a node that is not being proved.
+async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen<(Vec<Observation>, Option<Started>)> {
+    let (namespace, options) = (recorder.namespace, &recorder.namespace.options);
+    if !options.wants(Probe::Scheduler) {
+        return Err(skip("no probe that needs a pod was asked for"));
+    }
+    recorder.findings.obstacle(&scheduler::PROBE, on.name)?;
+    // The Service comes first, so that kube-proxy and DNS learn of it while the pods start.
+    let service = service::create(namespace, &names.server).await;
+    let is_wanted = |declared: &&Declaration| {
+        let may_run = options.skipped(declared.probe).is_none() && (declared.applies)(&namespace.cluster).is_ok();
+        on.role == Role::Subject && options.wants(declared.probe) && may_run
+    };
+    let mut preparing = Vec::new();
+    for declared in probes::ALL.iter().filter(is_wanted) {
+        preparing.extend(declared.prepare.map(|prepare| prepare(namespace, names).map(|it| (declared.probe, it))));
+    }
+    let prepared: Vec<(Probe, Seen<Extras>)> = join_all(preparing).await;
+
+    let serving =
+        |pod: &str| pods::pod(pod, on.name, &options.tolerate, vec![namespace.container(pods::AGENT, pod, &["serve"])]);
+    let mut specs = vec![(serving(&names.client), &names.client)];
+    prepared.iter().flat_map(|(_, extras)| extras).for_each(|extras| extras.add_to(&mut specs[0].0));
+    specs.extend((on.role == Role::Subject).then(|| (pods::without_token(serving(&names.server)), &names.server)));
+    let pods = join_all(specs.into_iter().map(|(spec, pod)| scheduler::start(namespace, spec, pod, on.name))).await;
+    let (seen, running): (Vec<_>, Vec<_>) = pods.into_iter().collect::<Seen<Vec<_>>>()?.into_iter().unzip();
+    let ends = running.first().cloned().flatten().zip(running.last().cloned().flatten());
+    let prepared = prepared.into_iter().collect();
+    Ok((seen.concat(), ends.map(|(client, server)| Started { client, server, service, prepared })))
+}
+
+pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Arc<Node>>) -> Seen<Arc<ProbedNode>> {
+    let (Member { index, name, role }, namespace) = (on, recorder.namespace);
+    let client = format!("client-{index}");
+    let names =
+        PodNames { server: if role == Role::Subject { format!("server-{index}") } else { client.clone() }, client };
+    let (evidence, start_time) = ([names.client.clone(), names.server.clone()], Instant::now());
+
+    let started = match &node {
+        Ok(_) => start(recorder, on, &names).await,
+        Err(outcome) => Err(outcome.clone()),
+    };
+    let slowness = kubelet::slowness(start_time.elapsed());
+    recorder.attempt(&scheduler::PROBE, (name, role), ready(started.clone().map(|(seen, _)| seen)), &evidence).await;
+    let started = started.and_then(|(_, started)| started.ok_or(Outcome::Blocked { by: Probe::Scheduler }));
+    // In a large cluster a session is open only while its node has a turn.
+    let is_kept = role != Role::Subject || namespace.options.nodes.len() <= namespace.options.concurrency;
+    let holds =
+        started.iter().filter(|_| is_kept).flat_map(|it| [it.client.exec.hold(), it.server.exec.hold()]).collect();
+
+    let without_exec = namespace.options.skipped(Probe::Kubelet).is_some();
+    let published = async {
+        let Started { server, service, .. } = started.clone()?;
+        service::published(namespace, service?, &server).await
+    };
+    // Exec takes long to be found dead, so its substitute sets off as soon as it is late.
+    let substitute = async {
+        tokio::time::sleep(if without_exec { Duration::ZERO } else { EXEC_IS_LATE * slowness }).await;
+        let mut replies = one_shot::run(namespace, name, one_shot::Network::Pod, Default::default()).await?;
+        Seen::Ok(replies.pop().map(|reply| reply.pod).unwrap_or_default())
+    };
+    let substitute = substitute.boxed().shared();
+    let answered = async {
+        let client = &started.as_ref().map_err(Outcome::clone)?.client;
+        if without_exec {
+            Ok((Vec::new(), None))
+        } else {
+            kubelet::probe(namespace, client, slowness, substitute.clone()).await
+        }
+    };
+    let answered = async {
+        let mut answered = pin!(answered);
+        tokio::select! {
+            biased;
+            outcome = &mut answered => outcome,
+            _ = substitute.clone() => answered.await,
+        }
+    };
+    let (answered, service) = tokio::join!(answered, published);
+    let seen = answered.clone().map(|(seen, _)| seen);
+    let greeted = async {
+        Ok(match answered?.1 {
+            Some(info) => (true, info),
+            None => (false, substitute.await?),
+        })
+    };
+    let (greeted, ()) = tokio::join!(greeted, recorder.attempt(&kubelet::PROBE, (name, role), ready(seen), &evidence));
+    let (Started { client, server, prepared, .. }, (has_exec, info), node) = (started?, greeted?, node?);
+    let (name, addresses, (batcher, transferring)) = (name.to_owned(), nodes::addresses(&node), Default::default());
+    let object = node;
+    Ok(Arc::new(ProbedNode {
+        name,
+        index,
+        object,
+        addresses,
+        role,
+        client,
+        server,
+        has_exec,
+        batcher,
+        info,
+        service,
+        prepared,
+        transferring,
+        _holds: holds,
+    }))
+}
