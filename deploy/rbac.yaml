@@ -22,7 +22,7 @@ rules:
   - { apiGroups: [""], resources: [serviceaccounts], verbs: [create] }
   - { apiGroups: [""], resources: [pods], verbs: [create, list, watch, delete, deletecollection] }
   - { apiGroups: [""], resources: [events], verbs: [list] }
-  - { apiGroups: [""], resources: [services], verbs: [create, list] }
+  - { apiGroups: [""], resources: [services], verbs: [create, list, patch] }
   - { apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [list, watch] }
   - { apiGroups: ["apps"], resources: [daemonsets], verbs: [list] }
   - { apiGroups: ["storage.k8s.io"], resources: [storageclasses], verbs: [list] }
@@ -32,6 +32,10 @@ rules:
   - { apiGroups: [""], resources: [pods/exec], verbs: [get, create] }
   - { apiGroups: [""], resources: [pods/log], verbs: [get] }
   - { apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [create] }
+  - { apiGroups: [""], resources: [pods/proxy], verbs: [get] }
+  - { apiGroups: [""], resources: [pods/portforward], verbs: [get, create] }
+  - { apiGroups: [""], resources: [configmaps], verbs: [create, patch] }
+  - { apiGroups: [""], resources: [secrets], verbs: [create] }
   # end of generated
   # It can do without these. They clear away expired namespaces, and add to a diagnosis.
   - { apiGroups: [""], resources: [namespaces], verbs: [list] }
