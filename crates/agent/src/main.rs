@@ -51,13 +51,10 @@ async fn command(arguments: &[&str]) -> Result<(), Failure> {
             stop.recv().await;
         }
         ["session"] => session::hold(describe(identity)).await?,
-        // `linger` is `once`, but if all went well it stays until its pod is deleted.
+        // `linger` is `once`, but if all went well it stays until its pod is deleted. Neither stops halfway.
         [mode @ ("run" | "once" | "linger"), request] => {
             let mut stop = signal(SignalKind::terminate())?;
-            let results = tokio::select! {
-                results = tasks::run_all(serde_json::from_str(request)?) => results,
-                _ = stop.recv() => return Err("told to stop".into()),
-            };
+            let results = tasks::run_all(serde_json::from_str(request)?).await;
             let lingers = *mode == "linger" && results.iter().all(|result| result.end.is_ok());
             let reply = serde_json::to_string(&Reply { pod: describe(identity), results })?;
             println!("{reply}");

@@ -41,6 +41,9 @@ pub(crate) struct Cache<K: Resource<DynamicType = ()> + 'static> {
 struct Index<K: Resource<DynamicType = ()>> {
     /// Every object that has ever had a key.
     keys: HashMap<String, HashSet<ObjectRef<K>>>,
+    /// By key, the last state of what the watch has seen deleted.
+    gone: HashMap<String, Arc<K>>,
+    is_watched: bool,
     /// `None` while a list is coming in.
     state: Option<Result<(), Unmet>>,
 }
@@ -50,7 +53,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
     pub fn new(api: Api<K>, selector: &str, key: fn(&K) -> String) -> Self {
         let ((store, mut writer), config) =
             (reflector::store(), watcher::Config::default().labels(selector).timeout(WATCH_SECONDS));
-        let (sender, index) = watch::channel(Index { keys: HashMap::new(), state: None });
+        let (sender, index) = watch::channel(Index { keys: HashMap::new(), gone: HashMap::new(), is_watched: false, state: None });
         let task = tokio::spawn(async move {
             // Any error starts a new list. So a caller that may list and not watch is only slower.
             loop {
@@ -70,11 +73,13 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
                     writer.apply_watcher_event(&event);
                     sender.send_modify(|index| match &event {
                         Event::InitApply(object) | Event::Apply(object) => {
+                            index.is_watched = matches!(event, Event::Apply(_));
                             index.state.take_if(|_| matches!(event, Event::InitApply(_)));
                             index.keys.entry(key(object)).or_default().insert(ObjectRef::from_obj(object));
                         }
                         Event::InitDone => (index.state, limit) = (Some(Ok(())), Duration::MAX),
-                        Event::Init | Event::Delete(_) => {}
+                        Event::Delete(object) => drop(index.gone.insert(key(object), Arc::new(object.clone()))),
+ Event::Init => {}
                     });
                 };
                 sender.send_modify(|index| index.state = Some(state));
@@ -95,6 +100,16 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
     /// An object that is known to have been created, and whose key is its name. `None` if it has been deleted.
     pub async fn created(&self, name: &str) -> Result<Option<Arc<K>>, Unmet> {
         Ok(self.get(name).await?.ok_or_else(|| Unmet::untold(format!("the watch has not shown {name}")))?.pop())
+    }
+
+    /// Whether changes come in as they happen, so that [`Cache::last_state`] will know of a deletion.
+    pub fn is_watched(&self) -> bool {
+        self.index.borrow().is_watched
+    }
+
+    /// Of an object that has been deleted.
+    pub fn last_state(&self, name: &str) -> Option<Arc<K>> {
+        self.index.borrow().gone.get(name).cloned()
     }
 
     /// In the order of their names.

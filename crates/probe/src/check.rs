@@ -10,7 +10,7 @@ use crate::{Options, Seen, harness, namespace::ProbeNamespace};
 /// With no loss in so many tries, loss is under 1% at 95% confidence.
 pub(crate) const ENOUGH: usize = 300;
 /// However many paths share those.
-const LEAST: usize = 15;
+const LEAST: usize = 10;
 
 /// A task, and what its result will be an observation of.
 pub(crate) struct Check {

@@ -1,9 +1,10 @@
 //! The namespace in which one round of probes works.
 
 use std::{
+    collections::HashMap,
     fmt::Debug,
     net::SocketAddr,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -16,12 +17,12 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Resource, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use nodeproof_model::ErrorKind;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
     Options, PullSecret, Seen,
@@ -38,6 +39,8 @@ pub(crate) struct ProbeNamespace {
     /// The cluster's, with longer deadlines after an outage.
     pub options: Options,
     api_address: OnceCell<Seen<SocketAddr>>,
+    /// The pods that [`ProbeNamespace::stop_pod`] has deleted, and when.
+    stopped: Mutex<HashMap<String, Instant>>,
     pods: OnceLock<Cache<Pod>>,
     slices: OnceLock<Cache<EndpointSlice>>,
     claims: OnceLock<Cache<PersistentVolumeClaim>>,
@@ -46,8 +49,8 @@ pub(crate) struct ProbeNamespace {
 impl ProbeNamespace {
     /// Creates nothing.
     pub fn new(cluster: Arc<Cluster>, options: Options, name: String) -> Self {
-        let (api_address, pods, slices, claims) = Default::default();
-        ProbeNamespace { name, cluster, options, api_address, pods, slices, claims }
+        let (api_address, stopped, pods, slices, claims) = Default::default();
+        ProbeNamespace { name, cluster, options, api_address, stopped, pods, slices, claims }
     }
 
     pub async fn open(&self) -> Seen<()> {
@@ -135,6 +138,26 @@ impl ProbeNamespace {
         self.pods.get_or_init(|| Cache::new(self.api(), "", ResourceExt::name_any))
     }
 
+    /// Deletes a pod as a rollout would, unless that has been done.
+    pub async fn stop_pod(&self, name: &str) -> Seen<()> {
+        if self.stopped_at(name).is_some() {
+            return Ok(());
+        }
+        self.stopped().insert(name.to_owned(), Instant::now());
+        // Longer than the wait, so that a pod which never gets its signal is not killed in time either.
+        let grace = u32::try_from(self.options.deadlines.pod_stop.as_secs()).unwrap_or(u32::MAX).saturating_add(30);
+        let deleted = request("deleting a pod", self.api::<Pod>().delete(name, &DeleteParams::background().grace_period(grace))).await;
+        deleted.map(drop).inspect_err(|_| drop(self.stopped().remove(name)))
+    }
+
+    pub fn stopped_at(&self, name: &str) -> Option<Instant> {
+        self.stopped().get(name).copied()
+    }
+
+    fn stopped(&self) -> MutexGuard<'_, HashMap<String, Instant>> {
+        self.stopped.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Waits until a pod that has been created meets a condition.
     pub async fn await_pod<T, F: Future<Output = Result<T, Unmet>>>(
         &self,
@@ -144,7 +167,10 @@ impl ProbeNamespace {
     ) -> Seen<Polled<T>> {
         let pods = self.pods();
         let polled = pods.until(limit, "reading a probe pod", || async {
-            let pod = pods.created(name).await?.filter(|pod| pod.metadata.deletion_timestamp.is_none());
+            let pod = match pods.created(name).await? {
+                pod if self.stopped_at(name).is_some() => pod.or_else(|| pods.last_state(name)),
+                pod => pod.filter(|pod| pod.metadata.deletion_timestamp.is_none()),
+            };
             condition(pod.ok_or_else(|| Unmet::Final(ErrorKind::NotFound.error("gone")))?).await
         });
         match polled.await? {

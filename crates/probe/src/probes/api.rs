@@ -26,6 +26,6 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
     let by_name = check(Path::ApiByName, node.api_name(namespace));
     // The way to DNS has its own sample.
     let by_ip = check(Path::ApiByIp, address.ip().to_string());
-    let by_ip = by_ip.sampled(Sampling { tries: 15, confirm: 100, ..namespace.options.light_sampling() });
+    let by_ip = by_ip.sampled(Sampling { confirm: 100, ..namespace.options.light_sampling() });
     node.run(namespace, vec![by_ip, by_name]).await
 }

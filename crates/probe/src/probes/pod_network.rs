@@ -25,7 +25,7 @@ pub(super) const PROBE: Declaration = Declaration {
 const LEAST_MTU: u32 = 1280;
 
 /// Of each protocol and size on a link. A link that loses one packet in twenty gets past them once in a million times.
-const TRIES: usize = 40;
+const TRIES: usize = 25;
 
 fn mesh<'a>(peers: &'a Peers<'a>) -> Vec<Work<'a>> {
     let is_deserted = peers.nodes.len() == 1 && peers.namespace.cluster.members.len() > 1;

@@ -10,6 +10,7 @@ use nodeproof_model::ErrorKind;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::deletion;
 use crate::{
     declaration::*,
     harness,
@@ -90,6 +91,7 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     let finished = tokio::select! {
         finished = finished => finished?,
         never = nudge(namespace, name) => match never {},
+        never = deletion::begin_early(namespace, name, 2) => match never {},
     };
     seen.push(finished.observe(Path::PodStart, name, |_| "ran with the volume mounted".to_owned()));
     let Ok(pod) = finished.end else { return namespace.had_room_for(name).map(|()| seen) };
@@ -105,7 +107,7 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     // The volume goes back early, so that a large cluster never has one on every node. Cleanup would get it anyway.
     if namespace.options.nodes.len() > namespace.options.concurrency && seen.iter().all(|one| one.worked()) {
         let at_once = DeleteParams::background().grace_period(0);
-        if !namespace.options.wants(Probe::Deletion) || namespace.options.skipped(Probe::Deletion).is_some() {
+        if !deletion::is_due(&namespace.options) {
             let _ = request("deleting a pod", namespace.api::<Pod>().delete(name, &at_once)).await;
         }
         let _ = request("deleting a claim", namespace.api::<PersistentVolumeClaim>().delete(name, &at_once)).await;
