@@ -62,7 +62,7 @@ pub struct Sampling {
 impl Sampling {
     /// The most that sampling takes.
     pub fn longest(&self) -> Duration {
-        Duration::from_millis(self.over_ms) + 2 * (LONGEST_SAMPLE + 3 * PATIENCE)
+        Duration::from_millis(self.over_ms) + 2 * (LONGEST_SAMPLE + 4 * PATIENCE)
     }
 }
 
@@ -112,11 +112,15 @@ pub async fn sample<F: Future<Output = Tried>>(
     if converged.end.is_err() {
         return converged;
     }
-    let (pace, over) = (Duration::from_micros(converged.latency_us), Duration::from_millis(sampling.over_ms));
-    let mut all = Tally::take(sampling.tries, over, pace, sampling.most_loss, &attempt).await;
+    let (last, over) = (Duration::from_micros(converged.latency_us), Duration::from_millis(sampling.over_ms));
+    let mut all = Tally::take(sampling.tries, Pace { over, last, unloaded: None }, sampling.most_loss, &attempt).await;
     let mut fault = all.fault(&sampling);
     if sampling.confirm > 0 && (all.lost > 0 || fault.is_some()) {
-        let second = Tally::take(sampling.confirm, Duration::ZERO, pace, sampling.most_loss, &attempt).await;
+        let unloaded = all.latencies.iter().copied().chain([last]).min();
+        let pace = Pace { over: Duration::ZERO, last: all.latencies.last().copied().unwrap_or(last), unloaded };
+        // Others may have filled a queue. It drains meanwhile, and they do not all begin again at once.
+        sleep(pace.last.min(BRIEF) * (1 + pace.last.subsec_micros() % 4)).await;
+        let second = Tally::take(sampling.confirm, pace, sampling.most_loss, &attempt).await;
         fault = second.fault(&sampling);
         all.add(second);
     }
@@ -144,6 +148,31 @@ pub async fn noting_stalls(work: impl Future<Output = TaskResult>) -> TaskResult
     }
 }
 
+/// When the next try of a sample is due.
+struct Pace {
+    /// The time over which to spread the tries, if any.
+    over: Duration,
+    /// What the last try took that lost nothing.
+    last: Duration,
+    /// What a try takes when it waits in no queue. A sample that knows this gives way to a queue.
+    unloaded: Option<Duration>,
+}
+
+impl Pace {
+    /// After a try that has not been answered. It doubles with each in a row.
+    fn gap(&self, unanswered: u32) -> Duration {
+        let least = (3 * self.last).max(GAP.0);
+        (least * (1 << unanswered.saturating_sub(1).min(5))).min(GAP.1.max(least).min(BRIEF))
+    }
+
+    /// After any try. The samples of all paths together can fill a slow link, and what they lose there is no fault.
+    fn rest(&self) -> Duration {
+        let queued =
+            self.unloaded.map(|unloaded| self.last.saturating_sub(unloaded)).filter(|queued| *queued > PACE / 2);
+        queued.map_or(Duration::ZERO, |queued| (8 * queued).min(PATIENCE))
+    }
+}
+
 #[derive(Default)]
 struct Tally {
     sent: u32,
@@ -156,34 +185,34 @@ struct Tally {
 }
 
 impl Tally {
-    /// `pace` is what a try has taken so far.
     async fn take<F: Future<Output = Tried>>(
         tries: u32,
-        over: Duration,
-        mut pace: Duration,
+        mut pace: Pace,
         most_loss: f64,
         attempt: impl Fn() -> F,
     ) -> Tally {
         let (start, mut tally, mut open, mut unanswered) =
             (Instant::now(), Tally::default(), FuturesUnordered::new(), 0);
-        let hopeless = (f64::from(tries) * most_loss) as u32 + BEYOND_DOUBT;
+        let (hopeless, over) = ((f64::from(tries) * most_loss) as u32 + BEYOND_DOUBT, pace.over);
         while tally.sent < tries && tally.lost < hopeless && start.elapsed() < over + LONGEST_SAMPLE {
             let (number, began, tried) = (tally.sent, Instant::now(), attempt());
             open.push(async move { (tried.await, number, began.elapsed()) });
             (tally.sent, unanswered) = (tally.sent + 1, unanswered + 1);
-            let gap = ((3 * pace).max(GAP.0) * (1 << (unanswered - 1).min(5))).min(GAP.1);
-            let next = if over.is_zero() { began + gap } else { start + over / tries * tally.sent };
-            loop {
+            let mut next = match over.is_zero() {
+                true => began + pace.gap(unanswered) + pace.rest(),
+                false => start + over / tries * tally.sent,
+            };
+            while next > Instant::now() {
                 let (tried, ended, took) = tokio::select! {
                     biased;
                     Some(outcome) = open.next() => outcome,
                     () = sleep_until(next) => break,
                 };
                 if tally.count(tried, took) {
-                    (pace, unanswered) = (took, 0);
+                    (pace.last, pace.unloaded, unanswered) = (took, pace.unloaded.map(|least| least.min(took)), 0);
                 }
                 if ended == number && over.is_zero() {
-                    break;
+                    next = Instant::now() + pace.rest();
                 }
             }
         }

@@ -53,7 +53,8 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
     pub fn new(api: Api<K>, selector: &str, key: fn(&K) -> String) -> Self {
         let ((store, mut writer), config) =
             (reflector::store(), watcher::Config::default().labels(selector).timeout(WATCH_SECONDS));
-        let (sender, index) = watch::channel(Index { keys: HashMap::new(), gone: HashMap::new(), is_watched: false, state: None });
+        let (sender, index) =
+            watch::channel(Index { keys: HashMap::new(), gone: HashMap::new(), is_watched: false, state: None });
         let task = tokio::spawn(async move {
             // Any error starts a new list. So a caller that may list and not watch is only slower.
             loop {
@@ -79,7 +80,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
                         }
                         Event::InitDone => (index.state, limit) = (Some(Ok(())), Duration::MAX),
                         Event::Delete(object) => drop(index.gone.insert(key(object), Arc::new(object.clone()))),
- Event::Init => {}
+                        Event::Init => {}
                     });
                 };
                 sender.send_modify(|index| index.state = Some(state));

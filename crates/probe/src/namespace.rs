@@ -29,7 +29,7 @@ use crate::{
     cache::Cache,
     cluster::Cluster,
     harness, leftovers, pods,
-    poll::{Polled, Unmet, read, request, request_if_allowed},
+    poll::{Polled, Unmet, has_code, read, request, request_if_allowed},
     services,
 };
 
@@ -138,16 +138,19 @@ impl ProbeNamespace {
         self.pods.get_or_init(|| Cache::new(self.api(), "", ResourceExt::name_any))
     }
 
-    /// Deletes a pod as a rollout would, unless that has been done.
+    /// Deletes a pod as a rollout would. It may be repeated, and has to be if the future was dropped.
     pub async fn stop_pod(&self, name: &str) -> Seen<()> {
-        if self.stopped_at(name).is_some() {
-            return Ok(());
-        }
-        self.stopped().insert(name.to_owned(), Instant::now());
+        let is_repeat = self.stopped_at(name).is_some();
+        self.stopped().entry(name.to_owned()).or_insert_with(Instant::now);
         // Longer than the wait, so that a pod which never gets its signal is not killed in time either.
         let grace = u32::try_from(self.options.deadlines.pod_stop.as_secs()).unwrap_or(u32::MAX).saturating_add(30);
-        let deleted = request("deleting a pod", self.api::<Pod>().delete(name, &DeleteParams::background().grace_period(grace))).await;
-        deleted.map(drop).inspect_err(|_| drop(self.stopped().remove(name)))
+        let delete = async {
+            match self.api::<Pod>().delete(name, &DeleteParams::background().grace_period(grace)).await {
+                Err(error) if is_repeat && has_code(&error, 404) => Ok(()),
+                deleted => deleted.map(drop),
+            }
+        };
+        request("deleting a pod", delete).await
     }
 
     pub fn stopped_at(&self, name: &str) -> Option<Instant> {

@@ -74,6 +74,23 @@ async fn what_tcp_hides_and_what_answers_wrongly_are_told_apart() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_the_samples_lose_by_filling_a_slow_link_is_no_fault() {
+    // It carries a try in 30 ms, and drops what would wait for longer than 900 ms.
+    let free_at = Cell::new(Instant::now());
+    let through = |_| async {
+        let wait = free_at.get().saturating_duration_since(Instant::now()).as_millis() as u64;
+        if wait > 900 {
+            return unless_lost(true).await;
+        }
+        free_at.set(Instant::now() + Duration::from_millis(wait + 30));
+        answer_after(wait + 30, None).await
+    };
+    let paths: Vec<_> = (0..35).map(|_| measured(USUAL, through)).collect::<FuturesUnordered<_>>().collect().await;
+    assert!(paths.iter().any(|(_, sample)| sample.lost > 0));
+    assert_eq!(paths.iter().find(|(error, _)| error.is_some()), None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_spread_sample_sees_an_outage_at_any_time() {
     let (soak, start) = (Sampling { tries: 600, confirm: 0, over_ms: 60_000, ..USUAL }, Instant::now());
     let (error, sample) = measured(soak, |_| unless_lost(start.elapsed().as_secs() == 58)).await;

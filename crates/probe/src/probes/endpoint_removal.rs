@@ -7,7 +7,12 @@ use nodeproof_model::{Observation, Protocol};
 use serde_json::json;
 
 use super::service;
-use crate::{declaration::*, harness, pods::POD_LABEL, services};
+use crate::{
+    declaration::*,
+    harness,
+    pods::{self, POD_LABEL},
+    services,
+};
 
 pub(super) const PROBE: Declaration = Declaration {
     probe: Probe::EndpointRemoval,
@@ -54,7 +59,11 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
     let selector = json!({ "spec": { "selector": { POD_LABEL: node.client.name } } });
     namespace.patch_if_allowed::<Service>(&service.name_any(), selector).await?;
     let slice: Observation = service::published(namespace, service.clone(), &node.client).await?.1;
-    let after = if slice.worked() { node.run_in(&node.client, namespace, after).await? } else { Vec::new() };
+    let mut after = if slice.worked() { node.run_in(&node.client, namespace, after).await? } else { Vec::new() };
+    // kube-proxy leaves flows alone while no endpoint is serving.
+    if namespace.pod(&node.client.name).await.is_none_or(|pod| pods::is_ready(&pod).is_err()) {
+        after.retain(|seen| seen.worked() || seen.protocol != Some(Protocol::Udp));
+    }
     seen.extend([slice].into_iter().chain(after));
     Ok(seen)
 }

@@ -15,7 +15,7 @@ pub(super) const PROBE: Declaration = Declaration {
     paths: &[(
         &[Path::SameNode, Path::CrossNode],
         "TCP and UDP, to and from each [partner](#cost). Payloads are 128 bytes, and one full packet (UDP) or \
-             four MTUs (TCP)",
+             four MTUs (TCP). All but the last are sampled",
     )],
     run: Run::FromPods(mesh),
     ..USUAL
@@ -24,8 +24,8 @@ pub(super) const PROBE: Declaration = Declaration {
 /// Every IPv6 link carries this much, so it serves where a pod's MTU cannot be read.
 const LEAST_MTU: u32 = 1280;
 
-/// Of each protocol and size on a link. A link that loses one packet in twenty gets past them once in a million times.
-const TRIES: usize = 25;
+/// Of each of a link's three samples. A link that loses one packet in twenty gets past them once in 100,000 times.
+const TRIES: usize = 34;
 
 fn mesh<'a>(peers: &'a Peers<'a>) -> Vec<Work<'a>> {
     let is_deserted = peers.nodes.len() == 1 && peers.namespace.cluster.members.len() > 1;
@@ -49,7 +49,11 @@ async fn link(namespace: &ProbeNamespace, from: &ProbedNode, to: &ProbedNode) ->
         for protocol in Protocol::BOTH {
             for size in [SMALL_PAYLOAD, full_size(protocol, mtu, ip.is_ipv4())] {
                 let check = Check::echo(namespace, path, &to.server.name, ((ip, PORT).into(), protocol), size);
-                checks.push(check.to(&to.name).sampled(namespace.options.sampling(TRIES)));
+                // TCP's own probing for a lost tail hides whether one of several segments was lost.
+                let is_sampled = size == SMALL_PAYLOAD || protocol == Protocol::Udp;
+                checks.push(
+                    if is_sampled { check.sampled(namespace.options.sampling(TRIES)) } else { check }.to(&to.name),
+                );
             }
         }
     }
