@@ -27,8 +27,8 @@ const LIMIT: Duration = Duration::from_secs(20 * 60);
 
 /// A probe, a path, an error kind, a CNI, a command, a cause and a part, each with what a later release calls it.
 const LATER_NAMES: [(&str, &str); 7] = [
-    ("api", "webhook"),
-    ("api-by-ip", "api-to-pod"),
+    ("api", "telepathy"),
+    ("api-by-ip", "mind-to-mind"),
     ("connect-timeout", "lossy"),
     ("calico", "cilium"),
     ("e2e", "gate"),

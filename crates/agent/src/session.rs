@@ -10,12 +10,12 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use nodeproof_agent::{Numbered, PodInfo, Request};
 use tokio::{sync::mpsc, time::sleep};
 
-use crate::{Failure, tasks};
+use crate::tasks;
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// Ends with the input.
-pub async fn hold(pod: PodInfo) -> Result<(), Failure> {
+pub async fn hold(pod: PodInfo) -> io::Result<()> {
     let (sender, mut lines) = mpsc::unbounded_channel();
     thread::Builder::new()
         .spawn(move || io::stdin().lines().map_while(Result::ok).try_for_each(|it| sender.send(it)))?;

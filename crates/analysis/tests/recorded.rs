@@ -27,7 +27,7 @@ impl Recorded {
             self.nodes.iter().filter(|node| !node.control_plane).map(|node| node.name.clone()).collect();
         // Those of its day, so that a new probe outdates no recording.
         let mut probes: Vec<Probe> = self.findings.iter().map(|finding| finding.probe).collect();
-        probes.retain(|probe| Probe::ALL.contains(probe));
+        probes.retain(|probe| Probe::ALL.contains(probe) || Probe::SOAKING.contains(probe));
         let round = Round {
             flags: " --cluster c",
             workers: &workers,
@@ -55,7 +55,8 @@ impl Recorded {
 fn worker_faults() -> Vec<Name> {
     let others = ["dns-down", "api-endpoint-unroutable", "kubeadm-conf-missing", "endpoint-pinned-to-ip"];
     let of_joins = ["api-unreachable", "join-token-invalid", "proxy-intercepts", Cause::UNKNOWN];
-    codes().into_iter().filter(|code| !others.contains(&code.0) && !of_joins.contains(&code.0)).collect()
+    let others = [&others[..], &of_joins, &["node-pair-blocked", "check-failed"]].concat();
+    codes().into_iter().filter(|code| !others.contains(&code.0)).collect()
 }
 
 #[test]

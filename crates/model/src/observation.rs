@@ -269,6 +269,7 @@ open_enum! {
         HostToPod,
         HostToService,
         HostToDns,
+        PodToHost,
         HostPort,
         ApiToPod,
         PortForward,

@@ -4,6 +4,7 @@ mod allocator;
 mod configs;
 mod input;
 mod preflight;
+mod probing;
 mod settings;
 
 use nodeproof_model::Plan;

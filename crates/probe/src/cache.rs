@@ -103,6 +103,11 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
         Ok(self.get(name).await?.ok_or_else(|| Unmet::untold(format!("the watch has not shown {name}")))?.pop())
     }
 
+    /// Like [`Cache::get`], but however the watch is doing.
+    pub fn last_known_of(&self, key: &str) -> Vec<Arc<K>> {
+        self.index.borrow().keys.get(key).into_iter().flatten().filter_map(|one| self.store.get(one)).collect()
+    }
+
     /// Whether changes come in as they happen, so that [`Cache::last_state`] will know of a deletion.
     pub fn is_watched(&self) -> bool {
         self.index.borrow().is_watched

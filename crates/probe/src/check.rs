@@ -17,11 +17,13 @@ pub(crate) struct Check {
     pub path: Path,
     pub target_node: Option<String>,
     pub task: Task,
+    /// False where some tries are bound to fail, for a reason that is no node's.
+    pub can_be_sampled: bool,
 }
 
 impl Check {
     pub fn new(path: Path, task: Task) -> Check {
-        Check { path, target_node: None, task }
+        Check { path, target_node: None, task, can_be_sampled: true }
     }
 
     pub fn to(self, node: &str) -> Check {
@@ -34,7 +36,7 @@ impl Check {
     }
 
     pub fn sampled(self, sampling: Sampling) -> Check {
-        Check { task: self.task.sampled(sampling), ..self }
+        if self.can_be_sampled { Check { task: self.task.sampled(sampling), ..self } } else { self }
     }
 }
 

@@ -41,17 +41,18 @@ async fn slices(client: &Client, service: &Service) -> kube::Result<Vec<Endpoint
     Ok(api.list(&ListParams::default().labels(&selector)).await?.items)
 }
 
+pub(crate) fn owns(service: &Service, slice: &EndpointSlice) -> bool {
+    slice.owner_references().iter().any(|owner| Some(&owner.uid) == service.metadata.uid.as_ref())
+}
+
 /// The ready endpoints in slices that this very Service owns. A namesake's slices are stale.
 fn ready_endpoints<'a>(
     service: &'a Service,
     slices: impl IntoIterator<Item = &'a EndpointSlice>,
 ) -> impl Iterator<Item = &'a Endpoint> {
-    let owned = |slice: &&EndpointSlice| {
-        slice.owner_references().iter().any(|owner| Some(&owner.uid) == service.metadata.uid.as_ref())
-    };
     // An unknown readiness counts as ready, as it does for kube-proxy.
     let ready = |endpoint: &&Endpoint| endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false);
-    slices.into_iter().filter(owned).flat_map(|slice| &slice.endpoints).filter(ready)
+    slices.into_iter().filter(|slice| owns(service, slice)).flat_map(|slice| &slice.endpoints).filter(ready)
 }
 
 pub(crate) fn lists_pod<'a>(

@@ -7,11 +7,19 @@ use http::{Method, Request, Response};
 use kube::client::Body;
 use nodeproof_model::{ErrorKind, Finding, Observation, Outcome, Path, Probe, Verdict};
 use nodeproof_probe::{Options, Report};
-use nodeproof_verify::{Release, Verifier};
+use nodeproof_verify::{Host, Release, Verifier};
 use serde_json::{Value, json};
 
 /// Every probe passes on `a` and `b`, but for what `change` does to b's storage. Gives each patch with its node.
 async fn conclude(only: &[Probe], change: impl Fn(Finding) -> Option<Finding>) -> (Result<Verdict>, Vec<Value>) {
+    conclude_on(Host::default(), only, change).await
+}
+
+async fn conclude_on(
+    host: Host,
+    only: &[Probe],
+    change: impl Fn(Finding) -> Option<Finding>,
+) -> (Result<Verdict>, Vec<Value>) {
     let ((made, patches), mut report) = (mpsc::channel(), Report::default());
     let server = tower::service_fn(move |request: Request<Body>| {
         let made = made.clone();
@@ -40,7 +48,7 @@ async fn conclude(only: &[Probe], change: impl Fn(Finding) -> Option<Finding>) -
         flags: String::new(),
         release: Release::Taint("new".to_owned()),
         listener: Arc::new(|_| ()),
-        host: Default::default(),
+        host,
         cancel: Default::default(),
     };
     let verdict = verifier.conclude(Some(&kube::Client::new(server, "default")), report).await;
@@ -79,4 +87,19 @@ async fn so_does_one_that_was_not_seen_whole() {
     assert_eq!(patches, [released("a")]);
     let (verdict, patches) = conclude(&[], |_| None).await;
     assert_eq!((verdict.unwrap(), patches), (Verdict::Error, vec![released("a")]));
+}
+
+#[tokio::test]
+async fn on_a_starved_host_only_what_time_cannot_cause_is_a_failure() {
+    let host = Host { starvation: Some(Arc::new(|| Some("starved".to_owned()))), resupply: None };
+    let failing = async |kind: ErrorKind| {
+        let failed = Observation::new(Path::Claim, "b", Err(kind.error("no")));
+        let (verdict, patches) =
+            conclude_on(host.clone(), &[], |_| Some(Finding::observed(Probe::Storage, "b", vec![failed.clone()])))
+                .await;
+        assert_eq!(patches, [released("a")]);
+        verdict.map_err(|error| error.to_string())
+    };
+    assert_eq!(failing(ErrorKind::NotReady).await, Err("storage could not be probed on b: starved".to_owned()));
+    assert_eq!(failing(ErrorKind::Limit).await, Ok(Verdict::Fail));
 }

@@ -159,9 +159,9 @@ async fn a_later_release_s_names_are_shown() -> Result<()> {
     sandbox.put_later()?;
     let page = Page::open(&sandbox, "/runs/later").await?;
     page.shows(".cause", "packet-dropped").await?;
-    page.shows(".matrix", "policy webhook").await?;
+    page.shows(".matrix", "policy telepathy").await?;
     page.click(".cell.fail").await?;
-    page.shows("#detail .observations tr.fail", "api-to-pod").await?;
+    page.shows("#detail .observations tr.fail", "mind-to-mind").await?;
     page.go("/").await?;
     page.shows("main", "cilium").await
 }

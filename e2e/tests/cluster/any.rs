@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
 use nodeproof_e2e::{Sandbox, await_line, finish, in_package, plain::Plain};
 use nodeproof_host::retry;
-use nodeproof_model::{Family, Path, Plan, Probe, Run, Status};
+use nodeproof_model::{Family, Name, Path, Plan, Probe, Run, Status};
 use nodeproof_provision::{ApiAccess, Cluster};
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -118,10 +118,31 @@ fn dual_stack_with_another_domain() -> Value {
 pub async fn three_workers_in_dual_stack_with_another_domain() -> Result<()> {
     with_cluster(3, dual_stack_with_another_domain(), async |theirs| {
         all_pass_and_nothing_is_changed(theirs, 3).await.context("all pass")?;
+        access::the_released_role_still_releases_a_taint(theirs).await.context("the released role")?;
         access::least_rights_exec_credentials_and_a_proxy(theirs).await.context("access")?;
+        more_than_restricted_is_opt_in(theirs).await.context("opting in")?;
         the_example_passes(theirs, "released").await.context("the released example")
     })
     .await
+}
+
+async fn more_than_restricted_is_opt_in(theirs: &Theirs) -> Result<()> {
+    let container =
+        json!({ "name": "c", "image": theirs.agent().await?, "args": ["run", r#"{"deadline_ms":0,"tasks":[]}"#] });
+    let [plain, on_host] = [false, true].map(|it| json!({ "hostNetwork": it, "containers": [container] }));
+    let file = json!({ "checks": [{ "name": "plain", "pod": plain }, { "name": "on-host", "pod": on_host }] });
+    fs::write(theirs.sandbox.path("own.json"), file.to_string())?;
+    let line = "own.json --node worker --only plain,on-host";
+    let run = theirs.check(line, 0).await?;
+    assert!(cells(&run, Status::Pass).contains(&"worker/plain".to_owned()));
+    assert!(reason(&run, "worker", Probe::Named(Name("on-host"))).contains("takes --privileged"));
+
+    let passed = cells(&theirs.check(&format!("{line},host-network --privileged"), 0).await?, Status::Pass);
+    assert!(
+        ["worker/on-host", "worker/host-network"].iter().all(|cell| passed.iter().any(|it| it == cell)),
+        "{passed:?}"
+    );
+    Ok(())
 }
 
 async fn the_example_passes(theirs: &Theirs, name: &str) -> Result<()> {
@@ -164,7 +185,12 @@ async fn all_pass_and_nothing_is_changed(theirs: &Theirs, workers: usize) -> Res
         assert!(cells(&run, Status::Pass).contains(&format!("worker{workers}/{probe}")), "{probe}");
     }
     assert!(reason(&run, "worker", Probe::Policy).contains("no DaemonSet of a CNI that nodeproof knows"));
-    for path in [Path::CrossNode, Path::ClusterIp, Path::NodePort] {
+    for (probe, flag) in
+        [(Probe::HostNetwork, "--privileged"), (Probe::HostPort, "--privileged"), (Probe::Egress, "--egress")]
+    {
+        assert!(reason(&run, "worker", probe).contains(flag), "{probe}");
+    }
+    for path in [Path::DirectSource, Path::CrossNode, Path::ClusterIp, Path::NodePort] {
         assert_eq!(families(&run, path).len(), 2, "{path}");
     }
     let by_name = run.results.iter().flat_map(|result| &result.observations).find(|seen| seen.path == Path::ApiByName);

@@ -26,7 +26,8 @@ pub async fn two_workers_pass_with_vxlan_and_policy() -> Result<()> {
     let Healthy { sandbox, run, .. } = on(Cni::Calico).await?;
     assert_eq!((run.environment.cni, cells(run, Status::Pass).len()), (Some(Cni::Calico), run.results.len()));
     let policy = &run.result(&run.workers[0].name, Probe::Policy).context("no policy result")?.observations;
-    assert_eq!(policy.iter().map(|seen| seen.path).collect::<Vec<_>>(), [Path::PolicyAllowed, Path::PolicyDenied]);
+    let paths = [Path::PolicyAllowed, Path::PolicyDenied, Path::PolicyCrossNode, Path::PolicyEgress];
+    assert_eq!(paths.map(|path| policy.iter().filter(|seen| seen.path == path).count()), [5, 1, 2, 2]);
 
     assert!(run.nodes.iter().all(|node| node.network_up_at.is_some_and(|at| at > run.started_at)), "{:?}", run.nodes);
 

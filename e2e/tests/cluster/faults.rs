@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use nodeproof_e2e::{Sandbox, finish, in_package, plain::docker};
-use nodeproof_model::{Cni, Event, EventKind, FaultKind, Moment, Network, Run, Status, Verdict};
+use nodeproof_model::{Cni, Event, EventKind, FaultKind, Moment, Network, Probe, Run, Status, Verdict};
 use serde_json::json;
 
 use crate::shared::{Healthy, causes, cells, kubectl, name, on};
@@ -22,7 +22,12 @@ pub fn of(cni: Cni) -> Vec<FaultKind> {
 
 pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
     let (healthy, code) = (on(cni).await?, kind.code.0);
-    let run = healthy.check(&format!("--fault {code}"), 1).await?;
+    let flags = match code {
+        "idle-connections-cut" => "--soak 15s --only soak",
+        "volume-updates-stall" => "--soak 1s --only volume-updates",
+        _ => "",
+    };
+    let run = healthy.check(&format!("--fault {code} {flags}"), 1).await?;
     record_as(&healthy.sandbox, &run, code)?;
     let (node, verdicts) = match code {
         RESTARTS_API_SERVER => ("control-plane", [Verdict::Blocked; 2]),
@@ -33,7 +38,11 @@ pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
     assert_eq!(run.workers.iter().map(|worker| worker.verdict).collect::<Vec<_>>(), verdicts);
     assert!(run.deliberate && cells(&run, Status::Error).is_empty());
     if code == "kubelet-unreachable" {
-        assert_eq!(cells(&run, Status::Blocked), [""; 0], "one-shot pods carry the other probes");
+        let mut blocked = run.results.iter().filter(|result| result.status == Status::Blocked);
+        assert!(
+            blocked.all(|it| it.probe.needs().contains(&Probe::Kubelet) || it.probe == Probe::HostNetwork),
+            "one-shot pods carry the other probes"
+        );
     }
     if code == RESTARTS_API_SERVER {
         no_watch_is_left_backing_off(healthy).await?;
@@ -76,6 +85,53 @@ pub fn record_as(sandbox: &Sandbox, run: &Run, name: &str) -> Result<()> {
 pub async fn all_are_undone(cni: Cni) -> Result<()> {
     let run = on(cni).await?.check("", 0).await?;
     assert!(!run.deliberate && run.evidence.is_empty());
+    Ok(())
+}
+
+pub async fn unrelated_faults_are_each_named() -> Result<()> {
+    let wanted = [
+        "egress-blocked@worker2",
+        "hairpin-broken@worker",
+        "host-port-ignored@worker2",
+        "host-to-service-dropped@worker",
+        "kubelet-probes-blocked@worker2",
+        "open-files-limit-low@worker",
+        "pod-source-rewritten@worker2",
+        "webhook-blocked@worker",
+    ];
+    let run = on(Cni::Routed).await?.check(&wanted.map(|fault| format!("--fault {fault} ")).concat(), 1).await?;
+    let mut found = causes(&run);
+    found.sort();
+    assert_eq!(found, wanted, "{:#?}", run.causes);
+    Ok(())
+}
+
+/// From outside, that looks just like a missing route on the other.
+pub async fn a_missing_route_between_two_workers_blames_both() -> Result<()> {
+    let healthy @ Healthy { sandbox, run, cluster, .. } = on(Cni::Routed).await?;
+    let (node, other) = (cluster.engine.node(&run.workers[0].name), &run.workers[1].name);
+    let range = kubectl(sandbox, &run.cluster, &format!("get node {other} -o jsonpath={{.spec.podCIDR}}")).await?;
+    let route = node.run(&["ip", "route", "show", &range]).await?;
+    node.run(&["ip", "route", "delete", &range]).await?;
+    let run = healthy.check("--only pod-network --deadline network=3s", 1).await;
+    node.run(&["sh", "-ec", "ip route add $0", &route]).await?;
+    let run = run?;
+    assert_eq!(causes(&run), ["node-pair-blocked@worker+worker2"], "{:#?}", run.causes);
+    assert!(run.causes[0].rerun.contains(" --deadline network=3s --node "), "{}", run.causes[0].rerun);
+    Ok(())
+}
+
+pub async fn harmless_changes_pass() -> Result<()> {
+    let healthy = on(Cni::Routed).await?;
+    let node = healthy.cluster.engine.node(&healthy.run.workers[0].name);
+    let change = r#"nft 'table inet test { chain c { type filter hook forward priority -10; tcp dport 23 drop; }; }'
+        echo 'podPidsLimit: 16384' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet"#;
+    node.run(&["sh", "-ec", change]).await?;
+    let run = healthy.check("", 0).await;
+    let undo =
+        "nft delete table inet test; sed -i /^podPidsLimit/d /var/lib/kubelet/config.yaml; systemctl restart kubelet";
+    node.run(&["sh", "-ec", undo]).await?;
+    assert_eq!(run?.verdict, Verdict::Pass);
     Ok(())
 }
 

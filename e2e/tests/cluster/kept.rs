@@ -47,7 +47,8 @@ pub async fn two_workers_pass_every_probe() -> Result<()> {
     let kinds: BTreeSet<_> = lookups.iter().map(|seen| (seen.path, seen.protocol)).collect();
     let direct = [Path::DnsResolver, Path::DnsService, Path::DnsEndpoint]
         .map(|path| Protocol::BOTH.map(|over| (path, Some(over))));
-    assert_eq!(kinds, direct.into_iter().flatten().chain([(Path::DnsSearchPath, Some(Protocol::Udp))]).collect());
+    let new_names = [Path::DnsSearchPath, Path::DnsHeadless].map(|path| (path, Some(Protocol::Udp)));
+    assert_eq!(kinds, direct.into_iter().flatten().chain(new_names).chain([(Path::EndpointSlice, None)]).collect());
     Ok(())
 }
 

@@ -10,8 +10,10 @@ mod healthy;
 mod kept;
 mod library;
 mod lifecycle;
+mod measured;
 mod mishaps;
 mod nested;
+mod own_checks;
 mod own_work;
 mod preflight;
 mod restarts;
@@ -31,8 +33,9 @@ use crate::shared::Skipped;
 const USUAL: bool = false;
 const ALL: bool = true;
 
-/// A fault of each layer that a running cluster has. `policy` takes Calico.
-const USUAL_FAULTS: [&str; 8] = [
+/// A fault of each layer, but for those of `faults::unrelated_faults_are_each_named`. `policy` takes Calico.
+const USUAL_FAULTS: [&str; 9] = [
+    "packets-lost",
     "dns-down",
     "leftover-taint",
     "kubelet-unreachable",
@@ -82,6 +85,8 @@ impl Suite {
             });
         }
         self.add(format!("faults::on_{cni}::all_are_undone"), USUAL, move || faults::all_are_undone(cni));
+        self.add(format!("measured::on_{cni}::loss_is_caught"), ALL, move || measured::loss_is_caught(cni));
+        self.add(format!("measured::on_{cni}::no_false_alarm"), ALL, move || measured::no_false_alarm(cni));
         for (name, flags, moved) in restarts::CASES {
             self.add(format!("restarts::on_{cni}::{name}"), tier(name), move || {
                 restarts::is_survived(cni, flags, moved)
@@ -119,6 +124,15 @@ fn main() -> Result<ExitCode> {
         ALL healthy::a_namespace_with_no_service_account_yet_is_no_obstacle,
         USUAL healthy::a_claim_that_waits_for_its_pod_binds,
         ALL healthy::a_stale_endpoint_slice_is_not_trusted,
+        USUAL measured::figures_are_in_every_report,
+        ALL measured::a_slow_link_passes_within_its_limit,
+        ALL measured::a_soak_passes,
+        ALL measured::a_starved_host_is_no_worker_s_failure,
+        USUAL own_checks::each_kind_passes_and_fails_within_bounds,
+        USUAL own_checks::a_waived_failure_is_shown_and_does_not_count,
+        USUAL faults::unrelated_faults_are_each_named,
+        USUAL faults::a_missing_route_between_two_workers_blames_both,
+        ALL faults::harmless_changes_pass,
         ALL faults::an_unlisted_fault_is_described_and_can_be_rerun,
         ALL mishaps::a_full_or_read_only_store_is_an_error_of_the_harness,
         USUAL mishaps::a_second_check_is_refused_and_a_killed_one_is_cleared,

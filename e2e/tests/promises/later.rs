@@ -11,7 +11,7 @@ async fn it_is_shown_compared_and_handed_on_whole() -> Result<()> {
     let (sandbox, other) = (Sandbox::with_fixtures()?, Sandbox::new()?);
     let stored = sandbox.put_later()?;
     let text = sandbox.run("show later").await?.expect(0)?;
-    for name in ["webhook", "cilium", "packet-dropped"] {
+    for name in ["telepathy", "cilium", "packet-dropped"] {
         assert!(text.contains(name), "{name}: {text}");
     }
     assert!(sandbox.run("runs --search gate").await?.expect(0)?.contains("later"));
@@ -49,7 +49,7 @@ async fn an_unknown_event_is_named_and_a_damaged_one_is_not_taken_for_that() -> 
 #[tokio::test]
 async fn an_unknown_name_stays_text() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let stored = sandbox.put_later()?.to_string().replace("webhook", "\\u001b[2J\\nx");
+    let stored = sandbox.put_later()?.to_string().replace("telepathy", "\\u001b[2J\\nx");
     fs::write(sandbox.store().join("later/run.json"), &stored)?;
     let text = sandbox.run("show later").await?.expect(0)?;
     assert!(text.contains(r"\u{1b}[2J\nx") && !text.contains('\x1b'), "{text}");

@@ -37,7 +37,7 @@ pub(super) fn explains(round: &Known, root: &Failure, finding: &Finding, seen: &
                 && is_from_afar == (root.blame.layer == Probe::Webhook)
         }
         // Where it has failed, what needs it is not tried.
-        Probe::Kubelet => false,
+        Probe::Kubelet => seen.path == Path::PodToHost && is_here,
         layer => finding.probe.needs().contains(&layer),
     }
 }

@@ -183,6 +183,74 @@ fn a_connection_that_never_opens_is_no_matter_of_size() {
     }
 }
 
+fn between(seen: &Observation, one: &str, other: &str) -> bool {
+    seen.path == Path::CrossNode && seen.ends().any(|end| end == one) && seen.ends().any(|end| end == other)
+}
+
+#[test]
+fn a_fault_between_two_nodes_lies_on_both_unless_something_tells_them_apart() {
+    let cut = || healthy(&["a", "b", "c"]).breaking(ErrorKind::ConnectTimeout, |seen| between(seen, "a", "b"));
+    let both = "fail a=fail b=fail c=pass a/pod-network=fail b/pod-network=fail node-pair-blocked(pod-network)@a+b";
+    assert_eq!(cut().judged(), both);
+
+    for culprit in ["a", "b"] {
+        let mut cluster = healthy(&["a", "b", "c"]).breaking(ErrorKind::PacketLoss, |seen| between(seen, "a", "b"));
+        let all = cluster.findings.iter_mut().flat_map(|finding| &mut finding.observations);
+        all.filter(|seen| between(seen, culprit, "cp")).for_each(|seen| seen.lost = Some(2));
+        assert!(cluster.judged().ends_with(&format!(" packets-lost(pod-network)@{culprit}")), "{}", cluster.judged());
+    }
+}
+
+#[test]
+fn what_a_lossy_node_costs_others_is_laid_on_it_alone() {
+    let touches_a = |seen: &Observation| seen.ends().any(|end| end == "a");
+    let judged = healthy(&["a", "b", "c"]).breaking(ErrorKind::PacketLoss, touches_a).judged();
+    assert!(
+        judged.starts_with("fail a=fail b=pass c=pass ") && judged.ends_with("blocked packets-lost(pod-network)@a"),
+        "{judged}"
+    );
+
+    let by_service = |seen: &Observation| touches_a(seen) && seen.path == Path::ClusterIp;
+    let judged = healthy(&["a", "b", "c"]).breaking(ErrorKind::PacketLoss, by_service).judged();
+    assert_eq!(judged, "fail a=fail b=pass c=pass a/service=fail packets-lost(service)@a");
+}
+
+#[test]
+fn a_small_packet_to_one_peer_does_not_excuse_a_full_one_to_another() {
+    let mut cluster = healthy(&["a", "b", "c"]);
+    for finding in cluster.findings.iter_mut().filter(|finding| finding.probe == Probe::PodNetwork) {
+        let to_b = finding.observations.iter().filter(|seen| seen.ends().any(|end| end == "b"));
+        let mut full: Vec<Observation> = to_b.cloned().collect();
+        full.iter_mut().for_each(|seen| seen.size = Some(1400));
+        finding.observations.extend(full);
+    }
+    let judged = cluster.breaking(ErrorKind::ReplyTimeout, |seen| seen.size.is_some()).judged();
+    assert!(judged.starts_with("fail a=blocked b=fail c=blocked "), "{judged}");
+}
+
+#[test]
+fn a_waived_failure_blames_no_one_and_proves_nothing() {
+    let mut cluster = healthy(&["a"]).blocking_api("a", Some(true));
+    cluster.findings[1].observations.iter_mut().for_each(|seen| seen.waived = Some("by design".to_owned()));
+    assert_eq!(cluster.judged(), "pass a=pass a/api=skipped");
+}
+
+#[test]
+fn a_user_s_target_that_fails_from_everywhere_blames_no_worker() {
+    let with_check = |failing: &[&str]| {
+        let mut cluster = healthy(&["a", "b"]);
+        for node in ["a", "b"] {
+            let mut dialled = seen(Path::Check, node, None);
+            dialled.protocol = Some(nodeproof_model::Protocol::Tcp);
+            cluster.findings.push(Finding::observed(Probe::Named(nodeproof_model::Name("db")), node, vec![dialled]));
+        }
+        let fails = |seen: &Observation| seen.path == Path::Check && failing.iter().any(|node| from(seen, node));
+        cluster.breaking(ErrorKind::Refused, fails).judged()
+    };
+    assert_eq!(with_check(&["b"]), "fail a=pass b=fail b/db=fail check-failed(db)@b");
+    assert_eq!(with_check(&["a", "b"]), "fail a=blocked b=blocked a/db=fail b/db=fail check-failed(db)@");
+}
+
 #[test]
 fn two_faults_give_two_causes() {
     let judged = healthy(&["a", "b", "c"]).isolating("a").blocking_api("b", Some(true)).judged();

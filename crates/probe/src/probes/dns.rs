@@ -94,7 +94,7 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode, last: Arc<Last>, p
     for (path, server, target_node) in servers {
         for protocol in Protocol::BOTH {
             let task = Task::Dns { server, protocol, name: name.clone(), expect };
-            checks.push(Check { path, target_node: target_node.clone(), task });
+            checks.push(Check { target_node: target_node.clone(), ..Check::new(path, task) });
         }
     }
     let mut checks = namespace.options.sample_all(checks, ENOUGH);

@@ -1,7 +1,11 @@
-//! The node itself, as a `hostNetwork` pod has it, reaches pods, Services and DNS.
+//! The node itself, as a `hostNetwork` pod has it, reaches pods, Services and DNS, and pods reach it.
 
 use std::sync::Arc;
 
+use futures::{
+    TryFutureExt,
+    future::{try_join, try_join_all},
+};
 use nodeproof_agent::{Request, SMALL_PAYLOAD, Task};
 use nodeproof_model::Protocol;
 
@@ -10,15 +14,18 @@ use crate::{check, declaration::*, harness, one_shot, poll::millis, services, sk
 
 pub(super) const PROBE: Declaration = Declaration {
     probe: Probe::HostNetwork,
-    proves: "the node's own network reaches pods, Services and DNS",
+    proves: "the node's own network reaches pods, Services and DNS, and pods reach the node",
     needs: &[Probe::ProxyReady, Probe::Scheduler],
     layer: 116,
     advice: "Look at the node's routes to the pod and Service ranges, its output hook, and its links' checksum offload.",
-    paths: &[(
-        &[Path::HostToPod, Path::HostToService, Path::HostToDns],
-        "TCP and UDP from outside any pod, to pods and ClusterIPs on the node and on two partners, and to the DNS \
-             Service. On someone else's cluster it takes `--privileged`, and one `hostNetwork` pod",
-    )],
+    paths: &[
+        (
+            &[Path::HostToPod, Path::HostToService, Path::HostToDns],
+            "TCP and UDP from outside any pod, to pods and ClusterIPs on the node and on two partners, and to the DNS \
+                 Service. On someone else's cluster the probe takes `--privileged`, and one `hostNetwork` pod",
+        ),
+        (&[Path::PodToHost], "A pod on the node, and those of two partners, connect to the kubelet's port"),
+    ],
     waived_with: &[Probe::PodNetwork, Probe::Service],
     applies: |cluster| match cluster.options.in_node.is_some() || cluster.options.probing.privileged {
         true => Ok(()),
@@ -26,12 +33,26 @@ pub(super) const PROBE: Declaration = Declaration {
     },
     run: Run::FromPods(|peers| {
         let last = Arc::default();
-        peers.each(|place| probe(peers, place, Arc::clone(&last)))
+        peers.each(|place| {
+            let both = try_join(from_host(peers, place, Arc::clone(&last)), to_host(peers, place));
+            both.map_ok(|(outward, inward)| [outward, inward].concat())
+        })
     }),
     ..USUAL
 };
 
-async fn probe(peers: &Peers<'_>, place: usize, last: Arc<dns::Last>) -> Seen {
+/// It is the one port that every node listens on. The kubelet logs each such connection, so there is no sample.
+async fn to_host(peers: &Peers<'_>, place: usize) -> Seen {
+    let node = &*peers.nodes[place];
+    let port = node.object.status.as_ref().and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
+    let port = port.and_then(|kubelet| u16::try_from(kubelet.port).ok());
+    let address = node.addresses.iter().copied().find(|ip| node.client.can_dial(*ip)).zip(port);
+    let check = || address.map(|to| Check::new(Path::PodToHost, Task::Connect { address: to.into() }).to(&node.name));
+    let callers = [node].into_iter().chain(peers.two(place));
+    Ok(try_join_all(callers.map(|caller| caller.run(peers.namespace, Vec::from_iter(check())))).await?.concat())
+}
+
+async fn from_host(peers: &Peers<'_>, place: usize, last: Arc<dns::Last>) -> Seen {
     let (namespace, node, mut checks) = (peers.namespace, &*peers.nodes[place], Vec::new());
     for other in [node].into_iter().chain(peers.two(place)) {
         let to = Protocol::BOTH.map(|protocol| (other.server.address(), protocol));

@@ -138,12 +138,13 @@ fn checks(namespace: &ProbeNamespace, path: Path, proxy: &ProbedNode, backend: &
     if ips.is_empty() {
         return Err(harness(&format!("probing {path}"), "no address is known in a family that the pods have"));
     }
+    // kube-proxy shares traffic out to a stale slice's endpoints as well.
+    let can_be_sampled =
+        namespace.slices().last_known_of(&service.name_any()).iter().all(|it| services::owns(service, it));
     let check = |(ip, protocol)| {
         let port = if path == Path::ClusterIp { PORT } else { services::node_port(service, protocol)? };
-        Some(
-            Check::echo(namespace, path, &backend.server.name, ((ip, port).into(), protocol), SMALL_PAYLOAD)
-                .to(&backend.name),
-        )
+        let check = Check::echo(namespace, path, &backend.server.name, ((ip, port).into(), protocol), SMALL_PAYLOAD);
+        Some(Check { can_be_sampled, ..check.to(&backend.name) })
     };
     Ok(ips.into_iter().flat_map(|ip| Protocol::BOTH.map(|protocol| (ip, protocol))).filter_map(check).collect())
 }

@@ -27,10 +27,14 @@ impl Looks {
     fn add(&mut self, runnable: usize, cores: usize) {
         self.last.push_back(runnable);
         self.last.drain(..self.last.len().saturating_sub(WINDOW));
+        self.starved = self.now(WINDOW, cores).or(self.starved);
+    }
+
+    fn now(&self, least_looks: usize, cores: usize) -> Option<(Instant, usize)> {
         let mut sorted = Vec::from(self.last.clone());
         sorted.sort_unstable();
-        let median = sorted.get(WINDOW / 2).filter(|median| sorted.len() == WINDOW && **median >= STARVED * cores);
-        self.starved = median.map(|median| (Instant::now(), *median)).or(self.starved);
+        let median = sorted.get(sorted.len() / 2).filter(|it| sorted.len() >= least_looks && **it >= STARVED * cores);
+        median.map(|median| (Instant::now(), *median))
     }
 }
 
@@ -60,7 +64,9 @@ impl Load {
 
     /// What to tell the user, if the machine has been starved lately.
     pub fn starvation(&self) -> Option<String> {
-        let starved = self.looks.lock().unwrap_or_else(PoisonError::into_inner).starved;
+        let looks = self.looks.lock().unwrap_or_else(PoisonError::into_inner);
+        // A run with short deadlines may be over before the window is full.
+        let starved = looks.now(WINDOW / 5, self.cores).or(looks.starved);
         let (_, runnable) = starved.filter(|(when, _)| when.elapsed() < LATELY)?;
         Some(format!(
             "this host is starved, with {runnable} tasks waiting for {}, so no worker is blamed; \

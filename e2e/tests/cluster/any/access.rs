@@ -40,6 +40,30 @@ async fn proxy(listener: TcpListener, upstream: String, tunnels: Arc<AtomicUsize
     }
 }
 
+/// With the two rights that its comment says to add for that.
+pub async fn the_released_role_still_releases_a_taint(theirs: &Theirs) -> Result<()> {
+    let (plain, worker) = (&theirs.plain, theirs.node("worker"));
+    let rbac = fs::read_to_string(in_package("released/a7081a9/rbac.yaml"))?;
+    plain.apply(&rbac.replace("[nodes], verbs: [", "[nodes], verbs: [get, patch, ")).await?;
+    let mut kubeconfig = json!(theirs.access.kubeconfig);
+    kubeconfig["users"][0]["user"] =
+        json!({ "token": plain.kubectl("-n nodeproof create token nodeproof").await?.trim() });
+    fs::write(theirs.sandbox.path("released"), kubeconfig.to_string())?;
+    plain.kubectl(&format!("taint node {worker} new:NoSchedule")).await?;
+    plain.kubectl(&format!("cordon {}", theirs.node("worker2"))).await?;
+
+    let line = "--kubeconfig released --node worker,worker2";
+    let run = theirs.check(&format!("{line} --release-taint new"), 0).await?;
+    plain.kubectl(&format!("uncordon {}", theirs.node("worker2"))).await?;
+    assert_eq!((run.workers[0].released, run.headline()), (true, "1 of 1 worker proved; 1 left out".to_owned()));
+    for probe in [Probe::Webhook, Probe::PortForward, Probe::EndpointRemoval, Probe::Volumes] {
+        assert!(reason(&run, "worker", probe).starts_with("no permission to "), "{probe}");
+    }
+    let refused = theirs.sandbox.run(&format!("check {line} --agent-image a:1 --pull-secret ci/registry")).await?;
+    assert!(refused.code == Some(3) && refused.stderr.contains("may not create secrets;"), "{refused:?}");
+    Ok(())
+}
+
 pub async fn least_rights_exec_credentials_and_a_proxy(theirs: &Theirs) -> Result<()> {
     let (plain, rbac) = (&theirs.plain, fs::read_to_string(in_package("../deploy/rbac.yaml"))?);
     plain.apply(&rbac).await?;
@@ -67,7 +91,6 @@ pub async fn least_rights_exec_credentials_and_a_proxy(theirs: &Theirs) -> Resul
     assert!(run.results.iter().flat_map(|result| &result.reason).all(|reason| !reason.contains("permission")));
     assert!(run.nodes.iter().all(|node| node.lease_age_ms.is_some()));
     assert!(check("--release-taint new").await?.expect(3)?.contains("may not get nodes, patch nodes"));
-    assert!(check("--pull-secret ci/registry").await?.expect(3)?.contains("may not create secrets;"));
     for forbidden in
         ["run intruder --image none", "create namespace nodeproof-0123456789", "delete namespace kube-node-lease"]
     {
@@ -86,6 +109,15 @@ pub async fn least_rights_exec_credentials_and_a_proxy(theirs: &Theirs) -> Resul
         let account = "--as system:serviceaccount:nodeproof:nodeproof -n nodeproof-0123456789 --dry-run=server";
         assert_eq!(plain.kubectl(&format!("{account} {line}")).await.is_ok(), is_allowed, "{line}");
     }
+    plain.kubectl("-n nodeproof-0123456789 create service clusterip s --tcp 80").await?;
+    let changed = "{ apiVersion: v1, kind: Service, metadata: { name: s }, spec: { externalIPs: [192.0.2.1] } }";
+    fs::write(plain.path("changed.yaml"), changed)?;
+    let patch =
+        "--as system:serviceaccount:nodeproof:nodeproof -n nodeproof-0123456789 apply --server-side -f changed.yaml";
+    assert!(plain.kubectl(patch).await.is_err_and(|error| error.to_string().contains("take no address outside")));
+    let proxied = "--as system:serviceaccount:nodeproof:nodeproof get --raw /api/v1/namespaces/kube-system/pods";
+    let proxied = plain.kubectl(&format!("{proxied}/etcd-{}:2381/proxy/health", theirs.node("control-plane"))).await;
+    assert!(proxied.is_err_and(|error| error.to_string().contains("only in namespaces of its own")));
     plain.kubectl("delete namespace nodeproof-0123456789 --wait=false").await?;
 
     let without = async |words: &[&str]| {
