@@ -5,7 +5,7 @@ use std::{cell::Cell, pin::pin, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use nodeproof_names::{ErrorKind, ProbeError};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::TaskResult;
 
@@ -113,15 +113,35 @@ pub async fn sample<F: Future<Output = Tried>>(
         return converged;
     }
     let (last, over) = (Duration::from_micros(converged.latency_us), Duration::from_millis(sampling.over_ms));
-    let mut all = Tally::take(sampling.tries, Pace { over, last, unloaded: None }, sampling.most_loss, &attempt).await;
+    let timed = |number| {
+        let (began, tried) = (Instant::now(), attempt());
+        async move { (tried.await, number, began.elapsed()) }
+    };
+    let (mut all, mut open) = (Tally::default(), FuturesUnordered::new());
+    all.send(sampling.tries, Pace { over, last, unloaded: None }, sampling.most_loss, &mut open, timed).await;
+    // What the last try has overtaken is most likely lost. The second sample need not wait to be sure of that.
+    let _ = timeout(if sampling.confirm > 0 { PACE } else { Duration::MAX }, all.drain(&mut open)).await;
     let mut fault = all.fault(&sampling);
-    if sampling.confirm > 0 && (all.lost > 0 || fault.is_some()) {
+    if sampling.confirm > 0 && (all.lost > 0 || !open.is_empty() || fault.is_some()) {
         let unloaded = all.latencies.iter().copied().chain([last]).min();
         let pace = Pace { over: Duration::ZERO, last: all.latencies.last().copied().unwrap_or(last), unloaded };
-        // Others may have filled a queue. It drains meanwhile, and they do not all begin again at once.
-        sleep(pace.last.min(BRIEF) * (1 + pace.last.subsec_micros() % 4)).await;
-        let second = Tally::take(sampling.confirm, pace, sampling.most_loss, &attempt).await;
+        let mut second = Tally::default();
+        let confirm = async {
+            // Others may have filled a queue. It drains meanwhile, and they do not all begin again at once.
+            sleep(pace.last.min(BRIEF) * (1 + pace.last.subsec_micros() % 4)).await;
+            let mut open = FuturesUnordered::new();
+            second.send(sampling.confirm, pace, sampling.most_loss, &mut open, timed).await;
+            second.drain(&mut open).await;
+        };
+        tokio::select! {
+            () = confirm => {}
+            () = async { (all.drain(&mut open).await, std::future::pending().await).1 } => {}
+        }
         fault = second.fault(&sampling);
+        match fault {
+            Some(_) => all.drain(&mut open).await,
+            None => all.lost += open.len() as u32,
+        }
         all.add(second);
     }
     let end = fault.map_or(converged.end, |kind| Err(all.error(kind, &sampling)));
@@ -173,6 +193,9 @@ impl Pace {
     }
 }
 
+/// A try, its number, and how long it took.
+type Ended = (Tried, u32, Duration);
+
 #[derive(Default)]
 struct Tally {
     sent: u32,
@@ -185,22 +208,25 @@ struct Tally {
 }
 
 impl Tally {
-    async fn take<F: Future<Output = Tried>>(
+    /// Ends when the last try has. Earlier ones may still be `open`.
+    async fn send<F: Future<Output = Ended>>(
+        &mut self,
         tries: u32,
         mut pace: Pace,
         most_loss: f64,
-        attempt: impl Fn() -> F,
-    ) -> Tally {
-        let (start, mut tally, mut open, mut unanswered) =
-            (Instant::now(), Tally::default(), FuturesUnordered::new(), 0);
+        open: &mut FuturesUnordered<F>,
+        attempt: impl Fn(u32) -> F,
+    ) {
+        let (start, mut unanswered, mut is_last_open) = (Instant::now(), 0, false);
         let (hopeless, over) = ((f64::from(tries) * most_loss) as u32 + BEYOND_DOUBT, pace.over);
-        while tally.sent < tries && tally.lost < hopeless && start.elapsed() < over + LONGEST_SAMPLE {
-            let (number, began, tried) = (tally.sent, Instant::now(), attempt());
-            open.push(async move { (tried.await, number, began.elapsed()) });
-            (tally.sent, unanswered) = (tally.sent + 1, unanswered + 1);
+        while self.sent < tries && self.lost < hopeless && start.elapsed() < over + LONGEST_SAMPLE {
+            let (number, began) = (self.sent, Instant::now());
+            open.push(attempt(number));
+            is_last_open = true;
+            (self.sent, unanswered) = (self.sent + 1, unanswered + 1);
             let mut next = match over.is_zero() {
                 true => began + pace.gap(unanswered) + pace.rest(),
-                false => start + over / tries * tally.sent,
+                false => start + over / tries * self.sent,
             };
             while next > Instant::now() {
                 let (tried, ended, took) = tokio::select! {
@@ -208,18 +234,25 @@ impl Tally {
                     Some(outcome) = open.next() => outcome,
                     () = sleep_until(next) => break,
                 };
-                if tally.count(tried, took) {
+                if self.count(tried, took) {
                     (pace.last, pace.unloaded, unanswered) = (took, pace.unloaded.map(|least| least.min(took)), 0);
                 }
+                is_last_open &= ended != number;
                 if ended == number && over.is_zero() {
                     next = Instant::now() + pace.rest();
                 }
             }
         }
-        while let Some((tried, _, took)) = open.next().await {
-            tally.count(tried, took);
+        while is_last_open && let Some((tried, ended, took)) = open.next().await {
+            self.count(tried, took);
+            is_last_open = ended + 1 != self.sent;
         }
-        tally
+    }
+
+    async fn drain<F: Future<Output = Ended>>(&mut self, open: &mut FuturesUnordered<F>) {
+        while let Some((tried, _, took)) = open.next().await {
+            self.count(tried, took);
+        }
     }
 
     /// Gives whether the try lost nothing.

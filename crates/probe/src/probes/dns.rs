@@ -15,6 +15,7 @@ use tokio::{sync::Mutex, time::Instant};
 use super::service;
 use crate::{
     check::ENOUGH,
+    cluster::Role,
     declaration::*,
     poll::until,
     services::{self, ClusterDns},
@@ -97,7 +98,7 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode, last: Arc<Last>, p
             checks.push(Check { target_node: target_node.clone(), ..Check::new(path, task) });
         }
     }
-    let mut checks = namespace.options.sample_all(checks, ENOUGH);
+    let mut checks = namespace.options.sample_all(checks, if node.role == Role::Subject { ENOUGH } else { 0 });
     let like_glibc = |path, name: &str, expect| {
         Check::new(path, Task::Dns { server: None, protocol: Protocol::Udp, name: name.to_owned(), expect })
     };
