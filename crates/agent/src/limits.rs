@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    sync::{Arc, RwLock},
+    sync::{Arc, LazyLock, RwLock},
     thread,
 };
 
@@ -16,17 +16,20 @@ const MEMORY_FILES: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/me
 /// The kernel rounds a limit to its pages, which are no larger than this.
 const PAGE: u64 = 64 << 10;
 
+/// The soft and the hard limit that the process was started with.
+static OPEN_FILES: LazyLock<nix::Result<(u64, u64)>> = LazyLock::new(|| getrlimit(RLIMIT_NOFILE));
+
 /// Raises the soft limit to the hard one, as Go, the JVM and Envoy do. A sample on a lossy path keeps many sockets.
 pub fn take_all_open_files() {
-    let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
+    let _ = OPEN_FILES.and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
 }
 
-pub fn open_files(least: u64) -> Result<String, ProbeError> {
-    match getrlimit(RLIMIT_NOFILE).map_err(|error| ErrorKind::Io.error(error))? {
-        (_, hard) if hard >= least => Ok(format!("a container may open {hard} files")),
-        (_, hard) => {
-            Err(ErrorKind::Limit.error(format!("a container may open {hard} files at most; the least is {least}")))
-        }
+pub fn open_files(least_soft: u64, least_hard: u64) -> Result<String, ProbeError> {
+    let (soft, hard) = OPEN_FILES.map_err(|error| ErrorKind::Io.error(error))?;
+    let given = format!("a container may open {soft} files, and raise that to {hard}");
+    match soft >= least_soft && hard >= least_hard {
+        true => Ok(given),
+        false => Err(ErrorKind::Limit.error(format!("{given}; the least is {least_soft} and {least_hard}"))),
     }
 }
 
@@ -72,7 +75,7 @@ mod tests {
     #[tokio::test]
     async fn limits_are_met_or_named() {
         assert_eq!(threads(20).await.unwrap(), "started 20 threads");
-        assert!(open_files(3).is_ok() && open_files(u64::MAX).is_err_and(|error| error.kind == ErrorKind::Limit));
+        assert!(open_files(3, 3).is_ok() && open_files(u64::MAX, 3).is_err() && open_files(3, u64::MAX).is_err());
         let kinds = ["134217728", "max", "67108864"].map(|set| compare(134_217_730, set).is_ok());
         assert_eq!(kinds, [true, false, false]);
     }

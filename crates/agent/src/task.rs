@@ -50,8 +50,8 @@ pub enum Task {
     Read { path: String, content: String },
     /// Works once a file no longer holds what it held at first.
     Renewed { path: String },
-    /// The hard limit on open files.
-    OpenFiles { least: u64 },
+    /// The limits on open files.
+    OpenFiles { least_soft: u64, least_hard: u64 },
     /// Starts so many threads.
     Threads { least: u32 },
     /// The container's cgroup has the memory limit that its pod was admitted with.

@@ -38,7 +38,7 @@ async fn run(task: &Task, deadline: Duration) -> TaskResult {
         }
         Task::Renewed { path } => files::renewed(deadline, path).await,
         // Waiting does not change these.
-        Task::OpenFiles { least } => TaskResult::of(limits::open_files(*least)),
+        Task::OpenFiles { least_soft, least_hard } => TaskResult::of(limits::open_files(*least_soft, *least_hard)),
         Task::Threads { least } => TaskResult::of(limits::threads(*least).await),
         Task::MemoryLimit => TaskResult::of(limits::memory()),
         task => converged(task).await,

@@ -19,6 +19,8 @@ pub(crate) const MANAGER: (&str, &str) = ("app.kubernetes.io/managed-by", "nodep
 pub(crate) const LIFETIME: &str = "nodeproof/lifetime-seconds";
 /// A round that loses the API server begins again, in a new namespace.
 pub(crate) const ATTEMPTS: usize = 3;
+/// The most pods that are each deleted by a request of their own.
+const SIDE_BY_SIDE: u32 = 32;
 
 /// The namespace of one attempt, counted from 0.
 pub(crate) fn name(namespace: &str, attempt: usize) -> String {
@@ -60,8 +62,7 @@ pub(crate) async fn remove(client: &Client, namespace: &str, limit: Duration) ->
             deleted => drop(deleted?),
         }
         // This only hastens what has now begun, and a large namespace takes longer than it is worth waiting for.
-        let (at_once, all) = (DeleteParams::background().grace_period(0), ListParams::default());
-        let _ = tokio::time::timeout(limit / 4, pods.delete_collection(&at_once, &all)).await;
+        let _ = tokio::time::timeout(limit / 4, delete_all(&pods)).await;
         Ok(())
     });
     let why = match tokio::time::timeout(limit + Duration::from_secs(1), delete).await {
@@ -70,4 +71,16 @@ pub(crate) async fn remove(client: &Client, namespace: &str, limit: Duration) ->
         _ => format!("the API server did not answer in {limit:?}"),
     };
     Err(format!("namespace {namespace} may be left behind: {why}"))
+}
+
+/// The API server deletes a collection one by one, and each is slower than the last once kubelets are at work on them.
+async fn delete_all(pods: &Api<Pod>) -> kube::Result<()> {
+    let (at_once, all) = (DeleteParams::background().grace_period(0), ListParams::default());
+    let few = pods.list_metadata(&all.clone().limit(SIDE_BY_SIDE)).await?;
+    if few.metadata.continue_.is_some_and(|token| !token.is_empty()) || few.items.len() > SIDE_BY_SIDE as usize {
+        return pods.delete_collection(&at_once, &all).await.map(drop);
+    }
+    let names: Vec<String> = few.items.iter().map(ResourceExt::name_any).collect();
+    futures::future::join_all(names.iter().map(|name| pods.delete(name, &at_once))).await;
+    Ok(())
 }

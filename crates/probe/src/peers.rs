@@ -73,6 +73,7 @@ impl<'a> Peers<'a> {
         match partners.is_empty() {
             false => Ok(partners),
             true if failed.iter().any(|seen| seen.is_failure()) => Err(Outcome::Blocked { by: Probe::PodNetwork }),
+            true if !failed.is_empty() => Err(skip("its links to other nodes do not work, which is waived")),
             true => Err(skip("there is no other node to try it with")),
         }
     }

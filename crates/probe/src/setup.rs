@@ -59,9 +59,12 @@ async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen
 
     let serving =
         |pod: &str| pods::pod(pod, on.name, &options.tolerate, vec![namespace.container(pods::AGENT, pod, &["serve"])]);
-    let mut specs = vec![(serving(&names.client), &names.client)];
-    prepared.iter().flat_map(|(_, extras)| extras).for_each(|extras| extras.add_to(&mut specs[0].0));
-    specs.extend((on.role == Role::Subject).then(|| (pods::without_token(serving(&names.server)), &names.server)));
+    let mut specs = vec![(pods::without_token(serving(&names.server)), &names.server)];
+    if on.role == Role::Subject {
+        let mut client = serving(&names.client);
+        prepared.iter().flat_map(|(_, extras)| extras).for_each(|extras| extras.add_to(&mut client));
+        specs.insert(0, (client, &names.client));
+    }
     let pods = join_all(specs.into_iter().map(|(spec, pod)| scheduler::start(namespace, spec, pod, on.name))).await;
     let (seen, running): (Vec<_>, Vec<_>) = pods.into_iter().collect::<Seen<Vec<_>>>()?.into_iter().unzip();
     let ends = running.first().cloned().flatten().zip(running.last().cloned().flatten());

@@ -4,8 +4,10 @@
 //! [`Prepared::finish`], and hears of everything else through its [`Listener`].
 
 mod error;
+mod host;
 pub mod taints;
 mod verifier;
 
 pub use error::{Interrupted, explained, interruptible};
-pub use verifier::{Host, Listener, Prepared, Progress, Release, Verified, Verifier};
+pub use host::Host;
+pub use verifier::{Listener, Prepared, Progress, Release, Verified, Verifier};

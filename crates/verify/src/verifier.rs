@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use nodeproof_analysis::{Round, judge};
-use nodeproof_model::{
-    ErrorKind, Finding, Judgement, NodeFacts, Observation, Outcome, QUARANTINE_TAINT, Status, Step, Verdict,
-    WorkerVerdict,
-};
+use nodeproof_model::{Finding, Judgement, NodeFacts, QUARANTINE_TAINT, Status, Step, Verdict, WorkerVerdict};
 use nodeproof_probe::{CancellationToken, Options, Outage, Prober, Report};
 
-use crate::{Interrupted, explained, interruptible, taints};
+use crate::{Host, Interrupted, explained, interruptible, taints};
 
 pub type Listener = Arc<dyn Fn(Progress) + Send + Sync>;
 
@@ -57,15 +54,6 @@ pub struct Verifier {
     pub cancel: CancellationToken,
 }
 
-/// What only a caller beside the cluster knows, or can do. The default knows and does nothing.
-#[derive(Clone, Default)]
-pub struct Host {
-    /// Says so if the machine that the nodes share has been starved lately. No worker is then blamed for being slow.
-    pub starvation: Option<Arc<dyn Fn() -> Option<String> + Send + Sync>>,
-    /// Replaces what an attempt has used up, before the round begins again.
-    pub resupply: Option<Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>>,
-}
-
 /// Nothing has been created yet.
 pub struct Prepared<'a> {
     verifier: &'a Verifier,
@@ -83,12 +71,18 @@ pub struct Verified {
 impl Verifier {
     /// Awaits the prerequisites: all of them, or `briefly` just those that pods need to start.
     pub async fn prepare<'a>(&'a self, client: &'a kube::Client, briefly: bool) -> Result<Prepared<'a>> {
-        let (listener, of_outages, host) = (self.listener.clone(), self.listener.clone(), self.host.clone());
+        let (listener, host) = (self.listener.clone(), self.host.clone());
+        let found = move |finding: &Finding| {
+            host.note(finding);
+            listener(Progress::Found(finding));
+        };
+        let (listener, host) = (self.listener.clone(), self.host.clone());
         let prober = Prober::new(client.clone(), self.options.clone())
-            .on_finding(move |finding| listener(Progress::Found(finding)))
-            .on_outage(move |outage| follow(outage, of_outages.clone(), host.clone()));
+            .on_finding(found.clone())
+            .on_outage(move |outage| follow(outage, listener.clone(), host.clone()));
         let prepare = async {
-            self.known.iter().for_each(|finding| (self.listener)(Progress::Found(finding)));
+            self.known.iter().for_each(found);
+            self.reported.iter().for_each(|finding| self.host.note(finding));
             Ok(if briefly { prober.prepare_briefly().await } else { prober.prepare().await })
         };
         let round = self.step("await prerequisites", interruptible(&self.cancel, prepare)).await?;
@@ -99,9 +93,7 @@ impl Verifier {
     pub async fn conclude(&self, client: Option<&kube::Client>, report: Report) -> Result<Verdict> {
         let probes = self.options.probing.chosen(&self.options.only);
         let mut findings = [self.reported.clone(), report.findings, self.known.clone()].concat();
-        if let Some(message) = self.host.starvation.as_ref().and_then(|starvation| starvation()) {
-            excuse(&mut findings, &message);
-        }
+        self.host.excuse(&mut findings);
         let (flags, workers, nodes) = (&self.flags, &self.workers, report.nodes);
         let judgement = judge(Round { flags, workers, probes: &probes, nodes: &nodes, findings: &findings });
         (self.listener)(Progress::Judged(nodes, &judgement));
@@ -144,22 +136,12 @@ impl Verifier {
 async fn follow(outage: Outage, listener: Listener, host: Host) {
     if outage == Outage::Began {
         listener(Progress::Retracted);
-        listener(Progress::Ended(Some("the API server went away, so this attempt does not count".to_owned())));
+        listener(Progress::Ended(None));
         return listener(Progress::Began("wait for the API server"));
     }
     futures::future::OptionFuture::from(host.resupply.map(|resupply| resupply())).await;
     listener(Progress::Ended(None));
     listener(Progress::Began("probe again"));
-}
-
-/// Makes an error of each failure that a lack of CPU could have caused.
-fn excuse(findings: &mut [Finding], message: &str) {
-    let is_certain = |seen: &Observation| seen.failed_with(ErrorKind::Limit) || seen.failed_with(ErrorKind::Image);
-    for finding in findings.iter_mut().filter(|finding| finding.went_wrong()) {
-        if finding.failures().next().is_none() || !finding.failures().all(is_certain) {
-            (finding.outcome, finding.observations) = (Outcome::Error { message: message.to_owned() }, Vec::new());
-        }
-    }
 }
 
 impl Prepared<'_> {

@@ -91,7 +91,7 @@ async fn so_does_one_that_was_not_seen_whole() {
 
 #[tokio::test]
 async fn on_a_starved_host_only_what_time_cannot_cause_is_a_failure() {
-    let host = Host { starvation: Some(Arc::new(|| Some("starved".to_owned()))), resupply: None };
+    let host = Host::shared(|| Some("starved".to_owned()));
     let failing = async |kind: ErrorKind| {
         let failed = Observation::new(Path::Claim, "b", Err(kind.error("no")));
         let (verdict, patches) =

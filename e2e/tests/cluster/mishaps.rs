@@ -255,6 +255,8 @@ pub async fn the_api_server_may_restart_during_the_probes() -> Result<()> {
     let mut answers = run.results.iter().flat_map(|result| &result.observations).flat_map(|seen| &seen.answer);
     assert!(answers.any(|answer| answer.contains("-2/")), "a second namespace has answered");
     assert_eq!((run.results.len(), open_namespaces(healthy).await?), (run.latest_results().count(), Vec::new()));
+    assert!(run.warnings().any(|warning| warning.reason == "ApiServerWentAway"));
+    assert!(run.steps.iter().all(|step| step.error.is_none()), "a pass has no error in its JUnit report");
     let again = run.steps.iter().find(|step| step.name == "probe again").context("it does not say so")?;
     assert!(run.results.iter().all(|result| result.probe.is_prerequisite() || result.step == again.id));
     Ok(())

@@ -13,7 +13,7 @@ pub(super) const PROBE: Declaration = Declaration {
     layer: 124,
     advice: "Look at the limits of the runtime's unit, the kubelet's `podPidsLimit`, and the node's cgroups.",
     paths: &[
-        (&[Path::OpenFiles], "The hard limit is at least 4096, the kernel's own default"),
+        (&[Path::OpenFiles], "The soft limit is at least 1024 and the hard one 4096, the kernel's own defaults"),
         (&[Path::Threads], "512 threads start"),
         (&[Path::MemoryLimit], "The container's cgroup has its `limits.memory`. Left out where it sees no cgroup"),
     ],
@@ -30,7 +30,7 @@ pub(super) const PROBE: Declaration = Declaration {
 
 async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
     let checks = vec![
-        Check::new(Path::OpenFiles, Task::OpenFiles { least: 4096 }),
+        Check::new(Path::OpenFiles, Task::OpenFiles { least_soft: 1024, least_hard: 4096 }),
         Check::new(Path::Threads, Task::Threads { least: 512 }),
         Check::new(Path::MemoryLimit, Task::MemoryLimit),
     ];

@@ -45,7 +45,11 @@ async fn a_thousand_nodes_cost_no_more_each_than_a_hundred() -> Result<(), Box<d
         assert_eq!(made, [3 * nodes + 1, 3 * nodes + 1, nodes, nodes]);
         // How often a session is opened again is a matter of timing. At the most, a node takes fewer than this.
         assert!(all < 50 * nodes && cluster.most_sessions < 300, "{}: {requests:?}", cluster.most_sessions);
-        assert_eq!((requests["GET nodes"], requests["GET pods"]), (1, 3), "each is listed once, and then watched");
+        assert_eq!(
+            (requests["GET nodes"], requests["GET pods"]),
+            (1, 4),
+            "each is listed once and then watched, and pods once more to go"
+        );
         assert!(cluster.most_volumes <= Options::new("", [""; 0]).concurrency);
         tasks.push(cluster.tasks / nodes);
     }
@@ -61,7 +65,7 @@ async fn a_small_cluster_takes_one_session_for_each_serving_pod() -> Result<(), 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_caller_that_may_not_watch_gets_the_same_findings() -> Result<(), Box<dyn Error>> {
-    assert!(prove(3, |cluster, _| cluster.forbids_watches = true).await?.requests["GET pods"] > 3);
+    assert!(prove(3, |cluster, _| cluster.forbids_watches = true).await?.requests["GET pods"] > 4);
     Ok(())
 }
 

@@ -5,36 +5,30 @@ use std::{
     fs,
     sync::{Arc, Mutex, PoisonError},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-/// Runnable tasks for each core. A cluster that is starting on two cores stays under half of it.
+/// Runnable tasks for each core.
 const STARVED: usize = 10;
 const PACE: Duration = Duration::from_millis(250);
-/// Ten seconds of looks, whose median counts. The kernel's own averages lag by a minute.
+/// Ten seconds of looks. The kernel's own averages lag by a minute.
 const WINDOW: usize = 40;
-/// A wait that starvation has spoiled may go on for so long before it is judged.
-const LATELY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-struct Looks {
-    last: VecDeque<usize>,
-    /// When it was last starved, and the load then.
-    starved: Option<(Instant, usize)>,
-}
+struct Looks(VecDeque<usize>);
 
 impl Looks {
-    fn add(&mut self, runnable: usize, cores: usize) {
-        self.last.push_back(runnable);
-        self.last.drain(..self.last.len().saturating_sub(WINDOW));
-        self.starved = self.now(WINDOW, cores).or(self.starved);
+    fn add(&mut self, runnable: usize) {
+        self.0.push_back(runnable);
+        self.0.drain(..self.0.len().saturating_sub(WINDOW));
     }
 
-    fn now(&self, least_looks: usize, cores: usize) -> Option<(Instant, usize)> {
-        let mut sorted = Vec::from(self.last.clone());
+    /// The load that nine looks in ten have reached. A round's own work peaks as high, and dips in between.
+    fn floor(&self) -> Option<usize> {
+        let mut sorted = Vec::from(self.0.clone());
         sorted.sort_unstable();
-        let median = sorted.get(sorted.len() / 2).filter(|it| sorted.len() >= least_looks && **it >= STARVED * cores);
-        median.map(|median| (Instant::now(), *median))
+        // A run with short deadlines may be over before the window is full.
+        sorted.get(sorted.len() / 10).copied().filter(|_| sorted.len() >= WINDOW / 5)
     }
 }
 
@@ -55,19 +49,17 @@ impl Load {
         // Without a thread it sees nothing either.
         let _ = thread::Builder::new().spawn(move || {
             while let Some((looks, runnable)) = looks.upgrade().zip(runnable()) {
-                looks.lock().unwrap_or_else(PoisonError::into_inner).add(runnable, cores);
+                looks.lock().unwrap_or_else(PoisonError::into_inner).add(runnable);
                 thread::sleep(PACE);
             }
         });
         load
     }
 
-    /// What to tell the user, if the machine has been starved lately.
+    /// What to tell the user, if the machine has been starved for the last ten seconds.
     pub fn starvation(&self) -> Option<String> {
-        let looks = self.looks.lock().unwrap_or_else(PoisonError::into_inner);
-        // A run with short deadlines may be over before the window is full.
-        let starved = looks.now(WINDOW / 5, self.cores).or(looks.starved);
-        let (_, runnable) = starved.filter(|(when, _)| when.elapsed() < LATELY)?;
+        let floor = self.looks.lock().unwrap_or_else(PoisonError::into_inner).floor();
+        let runnable = floor.filter(|floor| *floor >= STARVED * self.cores)?;
         Some(format!(
             "this host is starved, with {runnable} tasks waiting for {}, so no worker is blamed; \
              free it, or allow more time with --deadline NAME=TIME",
@@ -84,17 +76,17 @@ fn runnable() -> Option<usize> {
 mod tests {
     use super::*;
 
-    fn starved_by(loads: impl Iterator<Item = usize>) -> Option<usize> {
+    fn floor(loads: impl IntoIterator<Item = usize>) -> Option<usize> {
         let mut looks = Looks::default();
-        loads.for_each(|load| looks.add(load, 2));
-        looks.starved.map(|(_, load)| load)
+        loads.into_iter().for_each(|load| looks.add(load));
+        looks.floor()
     }
 
     #[test]
-    fn a_burst_or_two_busy_cores_are_no_starvation() {
-        assert_eq!(starved_by([70; 15].into_iter().chain([2; 100])), None);
-        assert_eq!(starved_by([8; 200].into_iter()), None);
-        assert_eq!(starved_by([2; 100].into_iter().chain([70; 25]).chain([2; 5])), Some(70));
+    fn only_a_load_that_lasts_until_now_counts() {
+        assert_eq!([floor([70; 3]), floor([70; 9])], [None, Some(70)]);
+        assert_eq!(floor([40, 30, 50, 6].repeat(20)), Some(6));
+        assert_eq!(floor([70; 100].into_iter().chain([2; 8])), Some(2));
         assert!(!cfg!(target_os = "linux") || runnable() >= Some(1));
     }
 }

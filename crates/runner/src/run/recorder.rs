@@ -11,8 +11,8 @@ use std::{
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use nodeproof_model::{
-    Command, Environment, Event, EventKind, Evidence, EvidenceFile, FORMAT, Fallback, Finding, Part, Plan, Probe, Run,
-    Verdict,
+    Command, Condition, Environment, Event, EventKind, Evidence, EvidenceFile, FORMAT, Fallback, Finding, Part, Plan,
+    Probe, Run, Verdict,
 };
 use nodeproof_store::{RunWriter, new_id};
 use nodeproof_verify::{Interrupted, Progress, explained};
@@ -121,7 +121,12 @@ impl Recorder {
             Progress::Began(name) => step.store(recorder.begin(name, None), Relaxed),
             Progress::Ended(error) => recorder.emit(EventKind::StepEnded { step: step.load(Relaxed), error }),
             Progress::Found(finding) => recorder.found(step.load(Relaxed), finding),
-            Progress::Retracted => recorder.emit(EventKind::Retracted { step: step.load(Relaxed) }),
+            Progress::Retracted => {
+                recorder.emit(EventKind::Retracted { step: step.load(Relaxed) });
+                let message = "The API server went away during the probes. Only the last attempt counts.".to_owned();
+                let condition = Condition::unmet("RoundWasUnbroken", "ApiServerWentAway", message);
+                recorder.emit(EventKind::Condition { condition });
+            }
             Progress::Judged(nodes, judgement) => {
                 recorder.emit(EventKind::Judged { nodes, judgement: judgement.clone() })
             }
@@ -132,7 +137,7 @@ impl Recorder {
     /// For a round on nodes that share this machine.
     pub fn host(&self) -> nodeproof_verify::Host {
         let load = self.lock().load.clone();
-        nodeproof_verify::Host { starvation: Some(Arc::new(move || load.starvation())), resupply: None }
+        nodeproof_verify::Host::shared(move || load.starvation())
     }
 
     pub fn collected(&self, evidence: &[Evidence]) {

@@ -1,4 +1,4 @@
-//! The hard limit on open files is under 4096.
+//! The soft limit on open files is under 1024, or the hard one under 4096.
 
 use crate::judge::case::*;
 
