@@ -6,7 +6,7 @@ use nodeproof_model::{Deadline, Probe};
 use nodeproof_plan::Spelled;
 use nodeproof_runner::{Error, Foreign, Kept, SecretName, Target, Work};
 
-use crate::{probing::Probing, requests};
+use crate::{probing::Probing, scenario_file::scenario};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -71,7 +71,7 @@ pub async fn request(flags: Flags) -> Result<Request, Error> {
     let Flags { file, cluster, nodes, mut only, faults, deadlines, probing, any } = flags;
     let (timeout, mut asked) = (probing.timeout, probing.asked(deadlines));
     if let Some(path) = file {
-        let written = nodeproof_plan::for_check(&requests::scenario(&path)?, &asked.flags)?;
+        let written = nodeproof_plan::for_check(&scenario(&path)?, &asked.flags)?;
         if any.release_taint.is_some() && !written.probes.is_empty() {
             let why = "its `probes` prove too little for --release-taint; leave that key out";
             return Err(Error::Usage(format!("{}: {why}", path.display())));

@@ -14,6 +14,7 @@ mod progress;
 mod push;
 mod report;
 mod requests;
+mod scenario_file;
 mod serve;
 
 use std::process::ExitCode;

@@ -1,12 +1,10 @@
 //! Turns flags, and the files that they name, into what the runner takes.
 
-use std::{fs::File, io::Read, path::Path};
-
 use nodeproof_model::{CniChoice, Join};
-use nodeproof_plan::{Flags, Invalid, MAX_FILE_BYTES, Scenario};
+use nodeproof_plan::{Flags, Invalid, Scenario};
 use nodeproof_runner::{E2e, Files, Keep, Kept, UserCommand, Work};
 
-use crate::{flags, output::Format};
+use crate::{flags, output::Format, scenario_file::scenario};
 
 pub fn shape(shape: &flags::Shape) -> Result<(Scenario, Flags), Invalid> {
     let flags = Flags {
@@ -33,19 +31,6 @@ pub fn planning(given: &flags::Planning) -> Result<(Scenario, Flags), Invalid> {
         ..flags
     };
     Ok((scenario, flags))
-}
-
-pub fn scenario(path: &Path) -> Result<Scenario, Invalid> {
-    let (name, bytes) = read(path)?;
-    Scenario::parse(&name, &bytes, |base| read(&path.parent().unwrap_or(Path::new("")).join(base)))
-}
-
-fn read(path: &Path) -> Result<(String, Vec<u8>), Invalid> {
-    // One byte past the limit is enough for the parser to refuse it.
-    let (name, mut bytes) = (path.display().to_string(), Vec::new());
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| Invalid(format!("{name}: {error}")))?;
-    Ok((name, bytes))
 }
 
 pub fn e2e(given: flags::E2e, format: Format) -> Result<E2e, Invalid> {

@@ -118,7 +118,8 @@ pub async fn another_cni_is_installed_from_its_manifest() -> Result<()> {
     let run = finish(e2e.spawn()?, "").await?.run(0)?;
     assert_eq!((run.environment.cni, run.environment.cni_agent.as_deref()), (Some(Cni::Other), Some("plain-cni")));
     assert!(cells(&run, Status::Pass).contains(&"worker/cni-ready".to_owned()));
-    assert_eq!(cells(&run, Status::Skipped), ["worker/policy", "worker2/policy"]);
+    let skipped = ["worker", "worker2"].map(|node| ["policy", "host-port", "egress"].map(|it| format!("{node}/{it}")));
+    assert_eq!(cells(&run, Status::Skipped), skipped.concat());
     let range =
         kubectl(&sandbox, &name, "-n plain-cni get daemonset plain-cni -o jsonpath={..annotations.range}").await?;
     assert_eq!(range, run.plan.pod_range.to_string());

@@ -13,7 +13,8 @@ pub(super) const PROBE: Declaration = Declaration {
     paths: &[(&[Path::DirectSource], "TCP on the node, and to and from two partners. The server says whom it saw")],
     waived_with: &[Probe::PodNetwork],
     run: Run::FromPods(|peers| {
-        let partners = |place| Ok([vec![place], peers.ring.two(place)].concat());
+        let partners =
+            |place: usize| peers.nodes[place].needs_exec().map(|()| [vec![place], peers.ring.two(place)].concat());
         peers.links(partners, |from, to| link(peers.namespace, from, to))
     }),
     ..USUAL
