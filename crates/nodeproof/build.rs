@@ -19,7 +19,7 @@ const WASM: &str = "wasm32-unknown-unknown";
 fn main() -> Result<()> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
     // Their sources are added as they are built.
-    let manifests = ["", "crates/agent", "crates/analysis", "crates/model", "crates/names", "web"];
+    let manifests = ["", "crates/agent", "crates/analysis", "crates/model", "crates/names", "crates/node", "web"];
     let manifests = manifests.map(|package| Path::new(package).join("Cargo.toml"));
     manifests.iter().chain(&["Cargo.lock".into(), "web/static".into()]).for_each(|input| watch(&workspace.join(input)));
     let out = PathBuf::from(env::var("OUT_DIR")?);

@@ -120,7 +120,7 @@ fn described(directory: &str, code: Name) -> Result<String> {
 
 #[test]
 fn the_manual_has_the_causes_and_their_faults() -> Result<()> {
-    let (mut codes, faults) = (nodeproof_analysis::codes(), nodeproof_provision::faults::kinds());
+    let (mut codes, faults) = (nodeproof_analysis::listed_codes(), nodeproof_provision::faults::kinds());
     ensure!(faults.iter().all(|fault| codes.contains(&fault.code)), "a fault has the code of no cause");
     codes.retain(|code| code.0 != Cause::UNKNOWN);
     codes.sort();

@@ -22,7 +22,7 @@ fn no_docker_crate_is_beneath_verify() -> Result<()> {
 #[test]
 fn the_agent_and_the_web_app_are_built_from_no_native_code() -> Result<()> {
     let embedded = built("../embedded")?;
-    for (name, allowed) in [("agent", "crates/(agent|names)/"), ("web", "web/|crates/(analysis|model|names)/")] {
+    for (name, allowed) in [("agent", "crates/(agent|names|node)/"), ("web", "web/|crates/(analysis|model|names)/")] {
         let (allowed, mut sources) = (Regex::new(allowed)?, Vec::new());
         for target in fs::read_dir(embedded.join(name))? {
             let read =

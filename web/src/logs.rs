@@ -16,6 +16,11 @@ pub fn href(run: &str, file: String) -> String {
     nav::href(&format!("/runs/{}/logs", nav::encode(run)), &[("file", file)])
 }
 
+/// To one line of a file of evidence.
+pub fn line_href(run: &str, file: &str, line: usize) -> String {
+    format!("{}&line={line}", href(run, format!("evidence/{file}")))
+}
+
 pub fn page(id: &str) -> AnyView {
     const EVENTS: &str = "events.jsonl";
     let [file, wanted, page, line] = ["file", "q", "page", "line"].map(nav::param);

@@ -16,6 +16,7 @@ use nodeproof_model::{Cause, Run};
 use crate::{
     api, exported,
     failures::group_href,
+    logs,
     nav::{self, run_href},
     parts::{all, boxed, card, link, maybe, para, pre},
     remote::{Remote, WHILE_RUNNING},
@@ -43,6 +44,7 @@ pub fn page(id: &str) -> AnyView {
             maybe(run.error.as_ref().map(|error| card("toned error harness", "What went wrong", "", pre(error)))),
             lifecycle::preflight(&run, false),
             all(run.causes.iter().map(|one| cause(&whole, one))),
+            maybe(whole.advice_to_inspect().map(|advice| para("advice", advice))),
             background::fallbacks(&run),
             all(tried),
             lifecycle::restarts(&run),
@@ -68,11 +70,28 @@ fn cause(run: &Run, cause: &Cause) -> AnyView {
             <div class="row"><h2><code>{cause.code.clone()}</code>" on "{cause.place()}</h2>{links}</div>
             {para("lead", &cause.summary)}
             <dl>
+                {culprit(run, cause)}
                 <dt>"Evidence"</dt><dd class="code">{evidence}</dd>
                 <dt>"Fix"</dt><dd>{all(cause.fix.split('`').zip(0..).map(part))}</dd>
                 <dt>"Rerun"</dt><dd><code class="command">{cause.rerun.clone()}</code></dd>
             </dl>
         </section>
+    }
+    .into_any()
+}
+
+fn culprit(run: &Run, cause: &Cause) -> AnyView {
+    let Some(culprit) = &cause.culprit else { return maybe(None) };
+    let line = run.line_of(cause).map(|(file, line)| link(logs::line_href(&run.id, file, line), "Show the evidence"));
+    let note = culprit.note.as_ref().map(|note| format!("; {note}")).unwrap_or_default();
+    let undo = culprit.undo.clone().map(|undo| view! { <dt>"Undo"</dt><dd><code class="command">{undo}</code></dd> });
+    view! {
+        <dt>"Culprit"</dt>
+        <dd class="culprit">
+            <code class="command">{culprit.text.clone()}</code>
+            <p>{format!("On {}, {} ({}{note}). ", culprit.node, culprit.place, culprit.confidence)}{maybe(line)}</p>
+        </dd>
+        {undo}
     }
     .into_any()
 }

@@ -12,6 +12,7 @@ use std::{net::IpAddr, time::Duration};
 
 pub use measure::{Sample, Sampling};
 use nodeproof_names::ProbeError;
+use nodeproof_node::{State, Trace, Watch};
 use serde::{Deserialize, Serialize};
 pub use task::{Control, Task};
 
@@ -60,6 +61,27 @@ pub struct Reply {
 pub struct Numbered<T> {
     pub id: u64,
     pub body: T,
+}
+
+/// A line to `nodeproof-agent node`, which answers each before it reads the next.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Question {
+    State,
+    /// Traces until `Trace` is asked.
+    Watch(Watch),
+    Trace,
+    /// From the node's own network.
+    Run(Request),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    State(Box<State>),
+    Watching,
+    Trace(Trace),
+    Results(Vec<TaskResult>),
 }
 
 /// What the agent sees of its own pod.

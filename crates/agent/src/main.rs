@@ -1,4 +1,4 @@
-//! The program in probe pods. It is static, needs no privilege and talks only to whom it is told to.
+//! The program in probe pods. It is static, talks only to whom it is told to, and needs no privilege but as `node`.
 //!
 //! It works on one thread, so that it runs under any limit on processes and can name that limit.
 
@@ -10,6 +10,7 @@ mod files;
 mod http;
 mod limits;
 mod net;
+mod node;
 mod proxy;
 mod server;
 mod session;
@@ -21,7 +22,7 @@ use nodeproof_agent::{GUARDED_PORT, HTTP_PORT, IDENTITY_VARIABLE, PORT, PodInfo,
 use tokio::signal::unix::{SignalKind, signal};
 
 const USAGE: &str = "usage: nodeproof-agent serve | session | run REQUEST | once REQUEST | linger REQUEST \
-                     | relay ADDRESS | refuse ADDRESS";
+                     | node | node-once QUESTION MS | wait | relay ADDRESS | refuse ADDRESS";
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -65,6 +66,10 @@ async fn command(arguments: &[&str]) -> Result<(), Failure> {
                 stop.recv().await;
             }
         }
+        ["node"] => node::answer_all().await?,
+        ["node-once", question, for_ms] => node::answer_once(question, for_ms)?,
+        // The process of a pod that is there for exec alone. It listens on nothing.
+        ["wait"] => drop(signal(SignalKind::terminate())?.recv().await),
         ["relay", address] => net::relay(address.parse()?)?,
         ["refuse", address] => proxy::refuse(address.parse()?).await?,
         _ => return Err(USAGE.into()),

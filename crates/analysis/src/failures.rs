@@ -270,7 +270,7 @@ mod tests {
     }
 
     fn dns_down() -> Signature {
-        Signature::Cause { code: "dns-down".to_owned(), probe: Probe::Dns }
+        Signature::Cause { code: "dns-down".to_owned(), probe: Probe::Dns, culprit: None }
     }
 
     #[test]

@@ -9,23 +9,41 @@ mod culprits;
 mod diagnosis;
 mod explains;
 mod failure;
+mod following;
 mod round;
 mod status;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod unknown;
 
 use std::collections::HashMap;
 
-pub use causes::codes;
+pub use causes::{codes, listed_codes};
+pub use following::Following;
 use nodeproof_model::{Cause, Finding, Judgement, Ruling, Status, Verdict, WorkerVerdict};
 use round::Known;
 pub use round::Round;
+use suspects::Suspects;
 
+use crate::inspection::Inspection;
+
+/// What an inspection should look at.
+pub fn follow(round: Round) -> Following {
+    let (known, nothing) = (&Known::of(round), Inspection::default());
+    following::choose(known, &blame::assign(known, &Suspects::of(known, &nothing)))
+}
+
+/// By the observations alone.
 pub fn judge(round: Round) -> Judgement {
+    judge_inspected(round, &Inspection::default())
+}
+
+pub fn judge_inspected(round: Round, inspection: &Inspection) -> Judgement {
     let known = &Known::of(round);
-    let failures = blame::assign(known);
-    let causes = diagnosis::name(known, &failures);
+    let suspects = Suspects::of(known, inspection);
+    let failures = blame::assign(known, &suspects);
+    let causes = diagnosis::name(known, &failures, &suspects);
     let mut of_finding: HashMap<*const Finding, Vec<&failure::Failure>> = HashMap::new();
     failures.iter().for_each(|failure| of_finding.entry(failure.finding).or_default().push(failure));
     let rule = |finding: &Finding| status::rule(finding, &of_finding.remove(&(finding as _)).unwrap_or_default());

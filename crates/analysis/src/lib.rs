@@ -6,6 +6,8 @@ pub mod compare;
 pub mod failures;
 pub mod history;
 #[cfg(feature = "judge")]
+pub mod inspection;
+#[cfg(feature = "judge")]
 mod judge;
 pub mod log;
 pub mod mesh;
@@ -13,4 +15,4 @@ pub mod signature;
 pub mod timeline;
 
 #[cfg(feature = "judge")]
-pub use judge::{Round, codes, judge};
+pub use judge::{Following, Round, codes, follow, judge, judge_inspected, listed_codes};

@@ -15,6 +15,9 @@ pub enum Signature {
     Cause {
         code: String,
         probe: Probe,
+        /// The kind of its culprit.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        culprit: Option<String>,
     },
     /// A fault that no rule names, or the user's own command.
     Unexplained {
@@ -60,7 +63,9 @@ impl Signature {
 
     fn fields(&self) -> Vec<String> {
         match self {
-            Signature::Cause { code, probe } => vec![probe.to_string(), code.clone()],
+            Signature::Cause { code, probe, culprit } => {
+                [probe.to_string(), code.clone()].into_iter().chain(culprit.clone()).collect()
+            }
             Signature::Unexplained { probe, path, protocol, error } => {
                 let rest =
                     [path.map(|it| it.to_string()), protocol.map(|it| it.to_string()), error.map(|it| it.to_string())];
@@ -74,7 +79,7 @@ impl Signature {
 
     pub fn title(&self) -> String {
         match self {
-            Signature::Cause { code, .. } => code.clone(),
+            Signature::Cause { .. } => self.fields()[1..].join(" · "),
             Signature::Unexplained { .. } | Signature::Waited { .. } => self.fields().join(" · "),
             Signature::Preflight { check } => format!("preflight · {check}"),
             Signature::Harness { command, step } => format!("harness · {command} · {step}"),
@@ -158,7 +163,8 @@ pub fn symptoms(run: &Run) -> Vec<Symptom> {
 
 pub fn of_cause(run: &Run, cause: &Cause) -> Signature {
     if cause.code != Cause::UNKNOWN {
-        return Signature::Cause { code: head(&cause.code, 80), probe: cause.layer };
+        let culprit = cause.culprit.as_ref().map(|it| head(&it.kind, 40)).filter(|kind| !kind.is_empty());
+        return Signature::Cause { code: head(&cause.code, 80), probe: cause.layer, culprit };
     }
     let is_here = |node| cause.nodes.is_empty() || cause.nodes.contains(node);
     let results = run.results.iter().filter(|result| result.probe == cause.layer && is_here(&result.node));

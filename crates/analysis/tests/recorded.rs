@@ -4,8 +4,8 @@
 //! tests write them when `NODEPROOF_RECORD` is set.
 
 use anyhow::{Context, Result};
-use nodeproof_analysis::{Round, codes, judge};
-use nodeproof_model::{Cause, ErrorKind, Finding, Name, NodeFacts, Path, Probe, Verdict};
+use nodeproof_analysis::{Round, judge, listed_codes};
+use nodeproof_model::{ErrorKind, Finding, Name, NodeFacts, Path, Probe, Verdict};
 
 struct Recorded {
     nodes: Vec<NodeFacts>,
@@ -54,9 +54,9 @@ impl Recorded {
 /// Every cause needs a recording under its code, but for those that another test has.
 fn worker_faults() -> Vec<Name> {
     let others = ["dns-down", "api-endpoint-unroutable", "kubeadm-conf-missing", "endpoint-pinned-to-ip"];
-    let of_joins = ["api-unreachable", "join-token-invalid", "proxy-intercepts", Cause::UNKNOWN];
+    let of_joins = ["api-unreachable", "join-token-invalid", "proxy-intercepts"];
     let others = [&others[..], &of_joins, &["node-pair-blocked", "check-failed"]].concat();
-    codes().into_iter().filter(|code| !others.contains(&code.0)).collect()
+    listed_codes().into_iter().filter(|code| !others.contains(&code.0)).collect()
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Root causes.
 
+use std::fmt;
+
+use nodeproof_names::open_enum;
 use serde::{Deserialize, Serialize};
 
 use crate::Probe;
@@ -17,6 +20,57 @@ pub struct Cause {
     pub fix: String,
     /// The command that runs just that probe again, on a cluster that was kept.
     pub rerun: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub culprit: Option<Culprit>,
+}
+
+/// The thing to change. `docs/culprits.md` has the kinds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Culprit {
+    pub kind: String,
+    pub node: String,
+    #[serde(rename = "where")]
+    pub place: String,
+    pub text: String,
+    pub confidence: Confidence,
+    /// Such as what a healthy node has in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// A command for a shell on the node, unless it is kubectl's. nodeproof never runs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<EvidenceLine>,
+}
+
+open_enum! {
+    /// How a culprit was found.
+    #[derive(Default)]
+    Confidence in "kebab-case" {
+        /// The failing request's packets were followed to it.
+        Traced,
+        /// It bears on the failure, and a healthy node does not have it.
+        Differs,
+        /// A component says so.
+        #[default]
+        Reported,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EvidenceLine {
+    /// That of one of the run's files of evidence.
+    pub title: String,
+    /// Counted from 1.
+    pub line: usize,
+}
+
+impl fmt::Display for Culprit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let note = self.note.as_ref().map(|note| format!("; {note}")).unwrap_or_default();
+        write!(f, "{}: {} ({}{note})", self.place, self.text, self.confidence)
+    }
 }
 
 impl Cause {

@@ -4,6 +4,7 @@
 //! stored format, which `docs/runs.md` describes: add fields with a default, and rename nothing.
 
 mod cause;
+mod culprits;
 mod environment;
 mod event;
 mod fault;
@@ -20,7 +21,7 @@ pub mod text;
 mod verdict;
 mod version;
 
-pub use cause::Cause;
+pub use cause::{Cause, Confidence, Culprit, EvidenceLine};
 pub use environment::{Cni, EngineKind, Environment, Fallback, Image, MAIN_BRANCHES, Part, is_main_branch};
 pub use event::{Event, EventKind, Judgement, Ruling, WorkerVerdict};
 pub use fault::{Fault, FaultKind, Moment, Network};

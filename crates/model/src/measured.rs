@@ -14,7 +14,7 @@ impl Run {
         let results = self.latest_results().filter(|result| result.probe == probe && counts(result));
         let badness = |(result, measure): &(&ProbeResult, Measure)| {
             let loss = (measure.most_loss() * 1e6) as u64;
-            (result.status == Status::Fail, loss, Reverse(measure.bits_per_second), measure.p99_ms.map(f64::to_bits))
+            (result.status.is_bad(), loss, Reverse(measure.bits_per_second), measure.p99_ms.map(f64::to_bits))
         };
         results.filter_map(|result| Some((result, result.measure()?))).max_by_key(badness)
     }

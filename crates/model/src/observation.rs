@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodeproof_names::{ErrorKind, ProbeError, Protocol, open_enum};
 use serde::{Deserialize, Serialize};
 
-use crate::Probe;
+use crate::{CONTROL_PLANE_ROLE, Probe, QUARANTINE_TAINT};
 
 /// Everything that one probe saw of one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -337,13 +337,27 @@ pub struct NodeFacts {
     pub cni_address: Option<IpAddr>,
     /// What a pod on the node has in its `resolv.conf`.
     pub pod_nameservers: Option<Vec<IpAddr>>,
-    /// What was tried from inside the node. That is possible only on our own nodes, and done only after a failure.
+    /// The conditions by which it says that something is wrong, each with its message.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub complaints: Vec<String>,
+    /// What was tried from inside the node, when it was inspected after a failure.
     pub observations: Vec<Observation>,
 }
 
 impl NodeFacts {
     pub fn named(name: impl Into<String>) -> Self {
         NodeFacts { name: name.into(), ..NodeFacts::default() }
+    }
+
+    /// Those that keep the probes' pods off. Kubernetes' own follow from a condition or a cordon, and are not among them.
+    pub fn stray_taints(&self) -> impl Iterator<Item = &str> {
+        self.taints.iter().map(String::as_str).filter(|taint| {
+            self.tolerated.iter().all(|key| !taint.starts_with(&format!("{key}:")))
+                && !taint.ends_with(":PreferNoSchedule")
+                && [QUARANTINE_TAINT, CONTROL_PLANE_ROLE, "node.kubernetes.io/"]
+                    .iter()
+                    .all(|key| !taint.starts_with(key))
+        })
     }
 
     pub fn seen(&self, path: Path) -> impl Iterator<Item = &Observation> + Clone {

@@ -300,6 +300,7 @@ impl Step {
     pub const BOOT: &str = "boot";
     pub const JOIN: &str = "join";
     pub const ROUTE: &str = "route the workers' pods";
+    pub const INSPECT: &str = "inspect nodes";
     pub const RELEASE: &str = "release proved workers";
 }
 

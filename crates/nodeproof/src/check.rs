@@ -27,6 +27,9 @@ pub struct Flags {
     /// The longest that a wait may take, as network=30s
     #[arg(long = "deadline", value_name = "NAME=TIME", value_delimiter = ',', value_parser = nodeproof_plan::deadline)]
     deadlines: Vec<(Deadline, Duration)>,
+    /// After a failure, run a privileged pod on the failing nodes and one healthy peer, to name the culprit [default: only a kept cluster is inspected]
+    #[arg(long)]
+    inspect: bool,
     #[command(flatten)]
     pub probing: Probing,
     #[command(flatten)]
@@ -68,7 +71,7 @@ pub enum Request {
 }
 
 pub async fn request(flags: Flags) -> Result<Request, Error> {
-    let Flags { file, cluster, nodes, mut only, faults, deadlines, probing, any } = flags;
+    let Flags { file, cluster, nodes, mut only, faults, deadlines, inspect, probing, any } = flags;
     let (timeout, mut asked) = (probing.timeout, probing.asked(deadlines));
     if let Some(path) = file {
         let written = nodeproof_plan::for_check(&scenario(&path)?, &asked.flags)?;
@@ -101,6 +104,7 @@ pub async fn request(flags: Flags) -> Result<Request, Error> {
         asked,
         tolerate,
         release_taint,
+        inspect,
         agent_image,
         pull_secret,
         timeout,

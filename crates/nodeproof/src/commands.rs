@@ -15,7 +15,7 @@ use crate::{
     check::{self, Request},
     embedded::AGENT,
     flags::{Cli, Command},
-    github, history, manual,
+    github, history, inspect, manual,
     output::{Exit, Format, note},
     progress::Progress,
     push,
@@ -52,6 +52,7 @@ pub async fn run(cli: Cli, cancel: CancellationToken) -> Result<Exit, Error> {
                 nodeproof_runner::check_foreign(&context()?, *request).await?.map_or(Ok(Exit::INTERRUPTED), conclude)
             }
         },
+        Command::Inspect(flags) => inspect::run(flags, &context()?, format).await,
         Command::AgentImage(flags) => agent_image::run(flags, format),
         Command::Completions { shell } => print_text(format, manual::completions(shell)),
         Command::Man => print_text(format, manual::page()?),

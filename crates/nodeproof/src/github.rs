@@ -57,7 +57,10 @@ fn fit(text: &str, room: usize) -> String {
 /// One for each cause, and one for each other thing that has failed the run.
 fn annotations(run: &Run) -> Vec<String> {
     let causes = run.causes.iter().map(|cause| {
-        let message = format!("{}\nFix: {}\nRerun: {}", cause.summary, cause.fix, cause.rerun);
+        let culprit =
+            run.culprit_lines(cause).into_iter().map(|(label, text)| format!("{}: {text}\n", markdown::capital(label)));
+        let message =
+            format!("{}\n{}Fix: {}\nRerun: {}", cause.summary, culprit.collect::<String>(), cause.fix, cause.rerun);
         (format!("{} on {}", cause.code, cause.place()), message)
     });
     let blocked = run.preflight().filter(|(_, condition)| !condition.status);

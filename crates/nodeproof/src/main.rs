@@ -7,6 +7,7 @@ mod embedded;
 mod flags;
 mod github;
 mod history;
+mod inspect;
 mod manual;
 mod output;
 mod probing;

@@ -2,12 +2,12 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::Duration,
 };
 
 use futures::future::{BoxFuture, join_all};
 use kube::ResourceExt;
-use nodeproof_agent::PodInfo;
 use nodeproof_model::NodeFacts;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +20,8 @@ use crate::{
     harness,
     leftovers::{self, ATTEMPTS},
     namespace::ProbeNamespace,
+    probed_node::ProbedNode,
+    resend::Resend,
     round::Round,
 };
 
@@ -32,6 +34,8 @@ pub struct Prepared {
     /// Set once the prerequisites that no pod needs have been awaited too.
     pub(crate) services: OnceCell<()>,
     pub(crate) on_outage: OutageListener,
+    #[doc(hidden)]
+    pub resend: Resend,
 }
 
 impl Prepared {
@@ -78,6 +82,7 @@ impl Prepared {
             }
             None => None,
         };
+        self.resend.set(None);
         let report = report.unwrap_or_else(|| Report { cancelled: true, ..so_far() });
         let cleanup = async move {
             let removed = join_all(made.iter().map(|namespace| leftovers::remove(&client, namespace, limit))).await;
@@ -87,15 +92,15 @@ impl Prepared {
     }
 
     /// Notes in `made` every namespace that may exist. Gives `None` if it was cancelled.
-    async fn until_done(&self, cancel: &CancellationToken, made: &mut Vec<String>) -> Option<HashMap<String, PodInfo>> {
-        let Prepared { findings: findings @ Findings { cluster, .. }, services, on_outage } = self;
+    async fn until_done(&self, cancel: &CancellationToken, made: &mut Vec<String>) -> Option<Vec<Arc<ProbedNode>>> {
+        let Prepared { findings: findings @ Findings { cluster, .. }, services, on_outage, resend } = self;
         let (client, first) = (&cluster.client, &cluster.options);
         let later = Options { deadlines: first.deadlines.lengthened(BACKING_OFF), ..first.clone() };
         let mut health = cancel.run_until_cancelled(ApiHealth::new(client)).await?;
         for attempt in 0..ATTEMPTS {
             let options = if attempt == 0 { first } else { &later };
-            let namespace =
-                ProbeNamespace::new(cluster.clone(), options.clone(), leftovers::name(&options.namespace, attempt));
+            let name = leftovers::name(&options.namespace, attempt);
+            let namespace = Arc::new(ProbeNamespace::new(cluster.clone(), options.clone(), name));
             // Opening is not cancelled, or the namespace could appear just after cleanup has looked for it.
             let opened = namespace.open().await;
             made.push(namespace.name.clone());
@@ -105,7 +110,10 @@ impl Prepared {
                 biased;
                 () = cancel.cancelled() => return None,
                 () = health.loss() => {}
-                pods = Box::pin(round.run(opened)) => return Some(pods),
+                nodes = Box::pin(round.run(opened)) => {
+                    resend.set(Some((namespace.clone(), nodes.clone())));
+                    return Some(nodes);
+                }
             }
             findings.withdraw();
             cancel.run_until_cancelled(on_outage(Outage::Began)).await?;
@@ -125,7 +133,8 @@ impl Prepared {
     }
 
     /// Read at the end, since a fault may have come to light in the meantime.
-    async fn facts(&self, mut pods: HashMap<String, PodInfo>) -> Vec<NodeFacts> {
+    async fn facts(&self, probed: Vec<Arc<ProbedNode>>) -> Vec<NodeFacts> {
+        let pods: HashMap<_, _> = probed.iter().map(|node| (&node.name, &node.info)).collect();
         let cluster = &self.findings.cluster;
         let members: HashSet<&String> = cluster.members.iter().map(|(name, _)| name).collect();
         let mut nodes = cluster.nodes.last_known();
@@ -134,7 +143,7 @@ impl Prepared {
         for node in &mut facts {
             let is_on_node = |key: &&String| node.taints.iter().any(|taint| taint.starts_with(&format!("{key}:")));
             node.tolerated = cluster.options.tolerate.iter().filter(is_on_node).cloned().collect();
-            node.pod_nameservers = pods.remove(&node.name).map(|pod| pod.nameservers);
+            node.pod_nameservers = pods.get(&node.name).map(|pod| pod.nameservers.clone());
         }
         facts
     }

@@ -1,6 +1,9 @@
 //! A task for an agent, how often it is sampled, and the observation that it becomes.
 
-use std::net::SocketAddr;
+use std::{
+    net::SocketAddr,
+    sync::{Mutex, PoisonError},
+};
 
 use nodeproof_agent::{Sampling, Task, TaskResult};
 use nodeproof_model::{Observation, Path, Protocol, text};
@@ -61,8 +64,21 @@ impl Options {
     }
 }
 
+/// The tasks that have failed from one node, each with what it saw.
+#[derive(Default)]
+pub(crate) struct Failed(Mutex<Vec<(Observation, Task)>>);
+
+impl Failed {
+    /// A probe may have added to what the agent saw.
+    pub fn task_of(&self, seen: &Observation) -> Option<Task> {
+        let id = |it: &Observation| (it.path, it.target.clone(), it.protocol, it.size);
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.iter().rfind(|(its, _)| id(its) == id(seen)).map(|(_, task)| task.clone())
+    }
+}
+
 /// What an agent on `source` has found. One that got no CPU has found nothing.
-pub(crate) fn observe(checks: Vec<Check>, source: &str, results: Vec<TaskResult>) -> Seen {
+pub(crate) fn observe(checks: Vec<Check>, (source, failed): (&str, &Failed), results: Vec<TaskResult>) -> Seen {
     let doing = || format!("asking the agent on {source}");
     if results.len() != checks.len() {
         return Err(harness(&doing(), format!("{} results came for {} tasks", results.len(), checks.len())));
@@ -72,8 +88,13 @@ pub(crate) fn observe(checks: Vec<Check>, source: &str, results: Vec<TaskResult>
         return Err(harness(&doing(), why + "; free the host, or allow more time with --deadline network=TIME"));
     }
     let observe = |(check, result): (Check, TaskResult)| {
-        let mut seen = check.task.observe(check.path, source, result);
+        let mut seen = check.task.clone().observe(check.path, source, result);
         seen.target_node = check.target_node;
+        failed
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend((!seen.worked()).then(|| (seen.clone(), check.task)));
         seen
     };
     Ok(checks.into_iter().zip(results).map(observe).collect::<Vec<Observation>>())

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Node, NodeCondition},
+};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use nodeproof_model::NodeFacts;
 
@@ -35,6 +38,14 @@ fn of_node(node: &Node, lease: Option<&Lease>) -> NodeFacts {
         network.filter(|one| one.status == "False").and_then(|one| Some(one.last_transition_time.as_ref()?.0));
     facts.lease_age_ms = renewed
         .map(|time| k8s_openapi::jiff::Timestamp::now().duration_since(time.0).as_millis().try_into().unwrap_or(0));
+    let is_bad = |it: &&NodeCondition| match it.type_.as_str() {
+        "Ready" => it.status != "True",
+        kind => it.status == "True" && (kind == "NetworkUnavailable" || kind.ends_with("Pressure")),
+    };
+    let said = |it: &NodeCondition| {
+        format!("{} is {}: {:.400}", it.type_, it.status, it.message.as_deref().unwrap_or_default())
+    };
+    facts.complaints = status.conditions.iter().flatten().filter(is_bad).map(said).collect();
     facts.taints = taints.map(|taint| format!("{}:{}", taint.key, taint.effect)).collect();
     facts
 }

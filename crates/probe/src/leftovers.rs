@@ -11,6 +11,7 @@ use kube::{
     api::{DeleteParams, ListParams},
 };
 use nodeproof_model::Outcome;
+use serde_json::{Value, json};
 
 use crate::poll::{has_code, until};
 
@@ -27,6 +28,17 @@ pub(crate) fn name(namespace: &str, attempt: usize) -> String {
     if attempt == 0 { namespace.to_owned() } else { format!("{namespace}-{}", attempt + 1) }
 }
 
+/// That of the pods which inspect nodes after a round.
+pub fn of_inspection(namespace: &str) -> String {
+    format!("{namespace}-inspect")
+}
+
+/// One that enforces a Pod Security level, and that [`remove_expired`] knows for ours.
+pub fn namespace(name: &str, level: &str, lifetime: Duration) -> Value {
+    let labels = json!({ MANAGER.0: MANAGER.1, "pod-security.kubernetes.io/enforce": level });
+    json!({ "metadata": { "name": name, "labels": labels, "annotations": { LIFETIME: lifetime.as_secs().to_string() } } })
+}
+
 /// Deletes what a round with this [namespace](crate::Options::settle_namespace) has left, if anything.
 ///
 /// The error says what may still be there.
@@ -34,7 +46,7 @@ pub async fn remove_namespaces(client: &Client, namespace: &str, limit: Duration
     for attempt in 0..ATTEMPTS {
         remove(client, &name(namespace, attempt), limit).await?;
     }
-    Ok(())
+    remove(client, &of_inspection(namespace), limit).await
 }
 
 /// Deletes the namespaces of any rounds that have outlived their [`Options::lifetime`](crate::Options::lifetime).
@@ -54,7 +66,7 @@ pub async fn remove_expired(client: &Client) -> kube::Result<Vec<String>> {
 }
 
 /// The pods go at once; Kubernetes finishes off the rest in the background. What is gone already is no error.
-pub(crate) async fn remove(client: &Client, namespace: &str, limit: Duration) -> Result<(), String> {
+pub async fn remove(client: &Client, namespace: &str, limit: Duration) -> Result<(), String> {
     let (namespaces, pods) = (Api::<Namespace>::all(client.clone()), Api::<Pod>::namespaced(client.clone(), namespace));
     let delete = until(limit, "deleting", || async {
         match namespaces.delete(namespace, &DeleteParams::background()).await {

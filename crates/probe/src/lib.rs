@@ -61,6 +61,7 @@ mod probed_node;
 mod prober;
 mod probes;
 mod pull_secret;
+mod resend;
 mod ring;
 mod round;
 mod services;
@@ -86,6 +87,13 @@ pub use tokio_util::sync::CancellationToken;
 // For nodeproof's own crates. They are no part of the public API.
 #[doc(hidden)]
 pub use {declaration::Declaration, options::InNode, probes::ALL as DECLARATIONS};
+#[doc(hidden)]
+pub mod hidden {
+    pub use crate::{
+        leftovers::{namespace, of_inspection, remove},
+        resend::Resend,
+    };
+}
 
 /// What a probe saw, or why it saw nothing.
 type Seen<T = Vec<Observation>> = Result<T, Outcome>;

@@ -55,9 +55,7 @@ impl ProbeNamespace {
 
     pub async fn open(&self) -> Seen<()> {
         let level = if self.options.probing.privileged { "privileged" } else { "restricted" };
-        let labels = json!({ leftovers::MANAGER.0: leftovers::MANAGER.1, "pod-security.kubernetes.io/enforce": level });
-        let annotations = json!({ leftovers::LIFETIME: self.options.lifetime.as_secs().to_string() });
-        let namespace = json!({ "metadata": { "name": self.name, "labels": labels, "annotations": annotations } });
+        let namespace = leftovers::namespace(&self.name, level, self.options.lifetime);
         create(&Api::<Namespace>::all(self.cluster.client.clone()), namespace, false).await?;
         // The default account appears only when the controller manager gets round to it.
         let mut account = json!({ "metadata": { "name": pods::SERVICE_ACCOUNT } });

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     Seen,
     batch::Batcher,
-    check::{self, Check},
+    check::{self, Check, Failed},
     cluster::Role,
     harness,
     namespace::ProbeNamespace,
@@ -51,6 +51,7 @@ pub(crate) struct ProbedNode {
     pub prepared: HashMap<Probe, Seen<Extras>>,
     /// Taken by whoever fills the node's link.
     pub transferring: tokio::sync::Mutex<()>,
+    pub failed: Failed,
     pub _holds: Vec<Hold>,
 }
 
@@ -112,6 +113,10 @@ impl ProbedNode {
         format!("kubernetes.default.svc.{}.", cluster_domain(&namespace.name, &self.info.search))
     }
 
+    pub fn kubelet_port(&self) -> Option<u16> {
+        self.object.status.as_ref()?.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref()?.port.try_into().ok()
+    }
+
     pub fn prepared(&self, probe: Probe) -> Seen<&Extras> {
         let extras = self.prepared.get(&probe).ok_or_else(|| skip(format!("{probe} is skipped")))?;
         extras.as_ref().map_err(Outcome::clone)
@@ -147,7 +152,7 @@ impl ProbedNode {
         // One pod has one deadline.
         let (own, tasks) = (Batcher::default(), checks.iter().map(|check| check.task.clone()).collect());
         let batcher = if deadline == namespace.options.deadlines.network { &self.batcher } else { &own };
-        check::observe(checks, &self.name, batcher.run(tasks, BY_POD, by_pod).await?)
+        check::observe(checks, (&self.name, &self.failed), batcher.run(tasks, BY_POD, by_pod).await?)
     }
 
     /// For checks that only this very pod can make.
@@ -165,7 +170,7 @@ impl ProbedNode {
         let results = pod.exec.ask(namespace, &pod.name, &request).await;
         check::observe(
             checks,
-            &self.name,
+            (&self.name, &self.failed),
             results.map_err(|why| harness(&format!("asking the agent on {}", self.name), why))?,
         )
     }

@@ -66,7 +66,7 @@ impl Prober {
             await_stage(&findings, *stage).await;
         }
         let services = OnceCell::new_with(stages.contains(&Stage::Services).then_some(()));
-        Prepared { findings, services, on_outage: self.on_outage }
+        Prepared { findings, services, on_outage: self.on_outage, resend: Default::default() }
     }
 }
 

@@ -25,7 +25,8 @@ impl PullSecret {
         Some(PullSecret { kind, data: [(key, secret.data.as_ref()?.get(key)?.clone())].into() })
     }
 
-    pub(crate) fn copy(&self) -> Value {
+    #[doc(hidden)]
+    pub fn copy(&self) -> Value {
         json!({ "metadata": { "name": Self::NAME }, "type": self.kind, "data": self.data })
     }
 }

@@ -8,7 +8,6 @@ use futures::{
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use nodeproof_agent::PodInfo;
 use nodeproof_model::Outcome;
 use tokio::sync::{OnceCell, Semaphore};
 
@@ -30,8 +29,8 @@ pub(crate) struct Round<'a> {
 }
 
 impl Round<'_> {
-    /// Records a finding for everything that was asked, and gives what each node's pods see of themselves.
-    pub async fn run(&self, opened: Seen<()>) -> HashMap<String, PodInfo> {
+    /// Records a finding for everything that was asked, and gives the nodes whose pods run.
+    pub async fn run(&self, opened: Seen<()>) -> Vec<Arc<ProbedNode>> {
         let cluster = &self.recorder.namespace.cluster;
         let all = ready(opened).and_then(|()| cluster.nodes.all("listing nodes")).await;
         let all: Seen<HashMap<_, _>> = all.map(|all| all.into_iter().map(|node| (node.name_any(), node)).collect());
@@ -59,7 +58,7 @@ impl Round<'_> {
     }
 
     /// Runs the probes that are made from the nodes' pods. `started` has an entry for each member.
-    async fn exchange(&self, started: Vec<Seen<Arc<ProbedNode>>>) -> HashMap<String, PodInfo> {
+    async fn exchange(&self, started: Vec<Seen<Arc<ProbedNode>>>) -> Vec<Arc<ProbedNode>> {
         let Recorder { namespace, findings, .. } = self.recorder;
         let nodes: Vec<Arc<ProbedNode>> = started.iter().flatten().cloned().collect();
         let broken_links = &|node: &str| findings.not_working(Probe::PodNetwork, node);
@@ -70,7 +69,7 @@ impl Round<'_> {
             let is_due = |declared: &&Declaration| declared.phase == phase && namespace.options.wants(declared.probe);
             self.in_phase(probes::ALL.iter().chain(&users).filter(is_due).collect(), &peers, &started).await;
         }
-        nodes.iter().map(|node| (node.name.clone(), node.info.clone())).collect()
+        nodes.clone()
     }
 
     async fn in_phase(&self, probes: Vec<&Declaration>, peers: &Peers<'_>, started: &[Seen<Arc<ProbedNode>>]) {

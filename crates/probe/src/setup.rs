@@ -145,6 +145,7 @@ pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Ar
         service,
         prepared,
         transferring,
+        failed: Default::default(),
         _holds: holds,
     }))
 }

@@ -2,5 +2,6 @@
 
 pub mod e2e;
 pub mod foreign;
+pub mod inspect;
 pub mod kept;
 pub mod load;

@@ -12,7 +12,13 @@ impl Store {
         if !is_plain_name(signature) || signature.len() > 200 {
             return Err(Error::NotFound(format!("there is no failure {signature:?}")));
         }
-        Ok(self.root.join(NOTES).join(format!("{signature}.json")))
+        let path = |signature: &str| self.root.join(NOTES).join(format!("{signature}.json"));
+        // A note on a cause that was written with no culprit known holds for each kind of culprit.
+        let without_culprit = match Vec::from_iter(signature.split('.'))[..] {
+            ["cause", probe, code, _] => Some(path(&format!("cause.{probe}.{code}"))),
+            _ => None,
+        };
+        Ok(without_culprit.filter(|wider| !path(signature).exists() && wider.exists()).unwrap_or(path(signature)))
     }
 
     pub(crate) fn note(&self, signature: &str) -> Result<Option<Note>, Error> {

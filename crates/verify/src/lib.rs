@@ -1,13 +1,16 @@
 //! The one way from a [`kube::Client`] and nodes to judged results and released taints.
 //!
-//! It knows nothing of Docker, of plans or of the store. A caller that can look inside its nodes does so through
-//! [`Prepared::finish`], and hears of everything else through its [`Listener`].
+//! It knows nothing of Docker, of plans or of the store. A caller says by an [`Access`] how failing nodes may be
+//! inspected, and hears of everything through its [`Listener`].
 
 mod error;
+mod following;
 mod host;
+mod inspect;
 pub mod taints;
 mod verifier;
 
 pub use error::{Interrupted, explained, interruptible};
 pub use host::Host;
+pub use inspect::{Access, Inspector, Pipes};
 pub use verifier::{Listener, Prepared, Progress, Release, Verified, Verifier};

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, TryStreamExt, stream};
-use nodeproof_analysis::{Round, judge};
-use nodeproof_model::{Finding, Judgement, NodeFacts, QUARANTINE_TAINT, Status, Step, Verdict, WorkerVerdict};
-use nodeproof_probe::{CancellationToken, Options, Outage, Prober, Report};
+use nodeproof_analysis::{Round, follow as choose, inspection::Inspection, judge_inspected};
+use nodeproof_model::{
+    Evidence, Finding, Judgement, NodeFacts, Probe, QUARANTINE_TAINT, Status, Step, Verdict, WorkerVerdict,
+};
+use nodeproof_probe::{CancellationToken, Options, Outage, Prober, Report, hidden::Resend};
 
-use crate::{Host, Interrupted, explained, interruptible, taints};
+use crate::{Access, Host, Inspector, Interrupted, explained, following::Follower, interruptible, taints};
 
 pub type Listener = Arc<dyn Fn(Progress) + Send + Sync>;
 
@@ -20,6 +22,8 @@ pub enum Progress<'a> {
     Found(&'a Finding),
     /// The API server has gone away. What this step has found with pods does not count, and the round begins again.
     Retracted,
+    /// What an inspection has read and traced.
+    Collected(Vec<Evidence>),
     Judged(Vec<NodeFacts>, &'a Judgement),
     /// The node is free of the taint: since just now, or since `earlier`.
     Released {
@@ -49,6 +53,7 @@ pub struct Verifier {
     /// The flags that name the cluster in a cause's `rerun`, each after a space.
     pub flags: String,
     pub release: Release,
+    pub access: Access,
     pub listener: Listener,
     pub host: Host,
     pub cancel: CancellationToken,
@@ -91,11 +96,42 @@ impl Verifier {
 
     /// Judges a report with all that was known before it, and releases the workers that pass, given a client.
     pub async fn conclude(&self, client: Option<&kube::Client>, report: Report) -> Result<Verdict> {
-        let probes = self.options.probing.chosen(&self.options.only);
-        let mut findings = [self.reported.clone(), report.findings, self.known.clone()].concat();
+        self.conclude_inspected(client, report, &Inspection::default()).await
+    }
+
+    /// All that there is to judge.
+    fn findings(&self, report: &Report) -> (Vec<Probe>, Vec<Finding>) {
+        let mut findings = [&self.reported[..], &report.findings, &self.known].concat();
         self.host.excuse(&mut findings);
-        let (flags, workers, nodes) = (&self.flags, &self.workers, report.nodes);
-        let judgement = judge(Round { flags, workers, probes: &probes, nodes: &nodes, findings: &findings });
+        (self.options.probing.chosen(&self.options.only), findings)
+    }
+
+    /// Does nothing unless a node has failed and may be inspected. Otherwise it ends the step that is going, and begins its own.
+    async fn inspect(&self, inspector: &Inspector, resend: &Resend, report: &mut Report) -> Inspection {
+        if matches!(self.access, Access::None) || self.known.iter().chain(&report.findings).all(|it| !it.went_wrong()) {
+            return Inspection::default();
+        }
+        let ((probes, findings), flags, workers) = (&self.findings(report), &self.flags, &self.workers);
+        let choose = |nodes: &[NodeFacts]| choose(Round { flags, workers, probes, nodes, findings });
+        if choose(&report.nodes).nodes.is_empty() {
+            return Inspection::default();
+        }
+        (self.listener)(Progress::Ended(None));
+        (self.listener)(Progress::Began(Step::INSPECT));
+        let inspection = Follower { inspector, resend, findings }.inspect(&mut report.nodes, choose).await;
+        (self.listener)(Progress::Collected(inspection.evidence()));
+        inspection
+    }
+
+    async fn conclude_inspected(
+        &self,
+        client: Option<&kube::Client>,
+        report: Report,
+        inspection: &Inspection,
+    ) -> Result<Verdict> {
+        let ((probes, findings), flags, workers, nodes) =
+            (&self.findings(&report), &self.flags, &self.workers, report.nodes);
+        let judgement = judge_inspected(Round { flags, workers, probes, nodes: &nodes, findings }, inspection);
         (self.listener)(Progress::Judged(nodes, &judgement));
         if let Some(client) = client.filter(|_| !matches!(self.release, Release::Nothing)) {
             let each = stream::iter(&judgement.workers).map(Ok);
@@ -145,22 +181,31 @@ async fn follow(outage: Outage, listener: Listener, host: Host) {
 }
 
 impl Prepared<'_> {
-    /// Does the rest. The report passes through `inspect` while the probe pods still exist.
+    /// Does the rest. The report passes through `look`, and failures are inspected, while the probe pods still exist.
     ///
     /// To stop early, cancel the token and go on awaiting: cleanup then runs, with its own deadline.
-    pub async fn finish<F: Future<Output = Report>>(self, inspect: impl FnOnce(Report) -> F) -> Verified {
+    pub async fn finish<F: Future<Output = Report>>(self, look: impl FnOnce(Report) -> F) -> Verified {
         let Prepared { verifier, client, round } = self;
         (verifier.listener)(Progress::Began("probe"));
+        let inspector = Inspector::new(client, &verifier.options, verifier.access.clone());
+        let (resend, mut inspection) = (round.resend.clone(), Inspection::default());
+        let inspect = |report| async {
+            let mut report = look(report).await;
+            inspection = Box::pin(verifier.inspect(&inspector, &resend, &mut report)).await;
+            report
+        };
         let (report, cleanup) = Box::pin(round.probe_and_leave(&verifier.cancel, inspect)).await;
         // The verdict does not wait for the probes' pods to go.
         let verdict = if report.cancelled {
             Err(Interrupted.into())
         } else {
             (verifier.listener)(Progress::Ended(None));
-            verifier.conclude(Some(client), report).await
+            verifier.conclude_inspected(Some(client), report, &inspection).await
         };
-        let removed =
-            verifier.step("remove the probes' namespace", async { cleanup.await.map_err(anyhow::Error::msg) });
+        let removed = verifier.step("remove the probes' namespace", async {
+            let (probes_s, inspection_s) = tokio::join!(cleanup, inspector.clean_up());
+            probes_s.and(inspection_s).map_err(anyhow::Error::msg)
+        });
         Verified { verdict, is_cleaned_up: removed.await.is_ok() }
     }
 }

@@ -47,6 +47,7 @@ async fn conclude_on(
         reported: Vec::new(),
         flags: String::new(),
         release: Release::Taint("new".to_owned()),
+        access: Default::default(),
         listener: Arc::new(|_| ()),
         host,
         cancel: Default::default(),

@@ -20,14 +20,18 @@ pub fn of(cni: Cni) -> Vec<FaultKind> {
     kinds
 }
 
-pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
-    let (healthy, code) = (on(cni).await?, kind.code.0);
-    let flags = match code {
+/// Some show only in a soak.
+pub fn flags_to_show(code: &str) -> &'static str {
+    match code {
         "idle-connections-cut" => "--soak 15s --only soak",
         "volume-updates-stall" => "--soak 1s --only volume-updates",
         _ => "",
-    };
-    let run = healthy.check(&format!("--fault {code} {flags}"), 1).await?;
+    }
+}
+
+pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
+    let (healthy, code) = (on(cni).await?, kind.code.0);
+    let run = healthy.check(&format!("--fault {code} {}", flags_to_show(code)), 1).await?;
     record_as(&healthy.sandbox, &run, code)?;
     let (node, verdicts) = match code {
         RESTARTS_API_SERVER => ("control-plane", [Verdict::Blocked; 2]),

@@ -5,6 +5,7 @@
 
 mod any;
 mod calico;
+mod culprits;
 mod faults;
 mod healthy;
 mod kept;
@@ -82,6 +83,19 @@ impl Suite {
         for kind in faults::of(cni) {
             self.add(format!("faults::on_{cni}::{}", kind.code), tier(kind.code.0), move || {
                 faults::is_named(cni, kind)
+            });
+        }
+        for kind in faults::of(cni).into_iter().filter(|kind| !kind.is_cluster_wide) {
+            let name = format!("culprits::on_{cni}::listed::{}", kind.code);
+            self.add(name, ALL, move || culprits::listed::has_its_culprit(cni, kind));
+        }
+        for fault in culprits::unlisted::of(cni) {
+            let name = format!("culprits::on_{cni}::unlisted::{}", fault.name);
+            self.add(name, ALL, move || culprits::unlisted::has_its_culprit(cni, fault));
+        }
+        for (name, seeds) in [("a_generated_rule", 0..1), ("more_generated_rules", 1..20)] {
+            self.add(format!("culprits::on_{cni}::{name}"), tier(name), move || {
+                culprits::generated::are_traced(cni, seeds)
             });
         }
         self.add(format!("faults::on_{cni}::all_are_undone"), USUAL, move || faults::all_are_undone(cni));

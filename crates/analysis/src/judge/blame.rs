@@ -1,7 +1,8 @@
 //! Finds, for every failed observation, the layer and the node in which the fault lies.
 //!
 //! Layers are taken from the bottom up. A failure that touches a node already at fault in a layer
-//! beneath it is that fault's doing; only what is left over gets a blame of its own.
+//! beneath it is that fault's doing; only what is left over gets a blame of its own. Where an inspection has followed a
+//! failure to its culprit, that decides.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -12,12 +13,15 @@ use super::{
     explains::{explains, touched},
     failure::{Blame, Failure, NEEDS_API, is_degraded, was_too_large},
     round::Known,
+    suspects::Suspects,
 };
+use crate::inspection::{Suspect, support};
 
-pub(crate) fn assign<'a>(round: &'a Known<'a>) -> Vec<Failure<'a>> {
+pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Failure<'a>> {
     let (mut failures, is_cut_off) = (Vec::<Failure>::new(), has_no_route(round));
     // The places in `failures` of the faults themselves, by the node that they lie on.
     let mut roots: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
+    let mut named: Vec<(&Suspect, Blame)> = Vec::new();
     let mut layers: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
     round.findings.iter().for_each(|it| layers.entry((it.probe.layer(), it.probe)).or_default().push(it));
     for ((_, layer), findings) in layers {
@@ -35,6 +39,12 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>) -> Vec<Failure<'a>> {
                 _ => touched(round, finding, seen).map(Some).chain([None]).filter_map(first_on).min(),
             };
             let beneath = first_on(Some(&finding.node)).or_else(elsewhere).map(|root| failures[root].blame);
+            let suspect = suspects.for_failure(finding, seen).filter(|it| it.support >= support::LOCATES);
+            let same = suspect.and_then(|it| named.iter().find(|(known, _)| known.is(it))).map(|(_, blame)| *blame);
+            let is_another = |root: &Blame| {
+                suspect.is_some_and(|it| it.support >= support::TRACED - 2) && named.iter().any(|(_, its)| its == root)
+            };
+            let beneath = same.or(beneath.filter(|root| !is_another(root)));
             match beneath.or_else(|| for_want_of_a_route(round, finding, seen).filter(|_| is_cut_off)) {
                 Some(blame) => explained.push(Failure { finding, seen, blame, is_tied: false }),
                 None => unexplained.push((finding, seen)),
@@ -45,7 +55,7 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>) -> Vec<Failure<'a>> {
         if !unexplained.is_empty() {
             let culprits = Culprits::among(round, &findings, &unexplained);
             for (finding, seen) in unexplained {
-                let nodes = culprits.of(finding, seen);
+                let nodes = suspects.place(finding, seen, culprits.of(finding, seen));
                 let is_tied = nodes.len() > 1;
                 failures.extend(nodes.into_iter().map(|node| Failure {
                     finding,
@@ -59,6 +69,8 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>) -> Vec<Failure<'a>> {
         let mut shown = HashSet::new();
         for (place, failure) in failures.iter().enumerate().skip(earlier).filter(|(_, failure)| failure.is_root()) {
             let seen = failure.seen;
+            let suspect = suspects.for_failure(failure.finding, seen).filter(|it| it.support >= support::LOCATES);
+            named.extend(suspect.map(|suspect| (suspect, failure.blame)));
             if shown.insert((failure.blame, seen.path, seen.protocol, was_too_large(seen), is_degraded(seen))) {
                 roots.entry(failure.blame.node).or_default().push(place);
             }

@@ -43,8 +43,10 @@ mod volume_updates_stall;
 mod webhook_blocked;
 
 use nodeproof_model::{Cause, Name};
+use strum::VariantArray;
 
 use super::case::Declaration;
+use crate::inspection::Mechanism;
 
 /// The first that fits names the cause, so static facts come before symptoms.
 pub(super) const ALL: &[Declaration] = &[
@@ -91,7 +93,13 @@ pub(super) const ALL: &[Declaration] = &[
     host_port_ignored::CAUSE,
 ];
 
-/// The code of every cause, and last of all `unknown`.
+/// Those of the causes that have a file.
+pub fn listed_codes() -> Vec<Name> {
+    ALL.iter().map(|cause| Name(cause.code)).collect()
+}
+
+/// Those, the ones that follow from a culprit, and last of all `unknown`.
 pub fn codes() -> Vec<Name> {
-    ALL.iter().map(|cause| cause.code).chain([Cause::UNKNOWN]).map(Name).collect()
+    let of_culprits = Mechanism::VARIANTS.iter().map(|mechanism| Name(mechanism.into()));
+    listed_codes().into_iter().chain(of_culprits).chain([Name(Cause::UNKNOWN)]).collect()
 }

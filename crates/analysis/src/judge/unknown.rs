@@ -50,7 +50,7 @@ pub(super) fn summary(case: &Case) -> String {
     }
     let scope = if case.node.is_some() { "" } else { " across the cluster" };
     let limits = if limits.is_empty() { String::new() } else { format!(", but only {}", limits.join(", ")) };
-    format!("The {} probe fails{scope}{limits}. The cause is unknown.", case.layer)
+    format!("The {} probe fails{scope}{limits}.", case.layer)
 }
 
 /// What fails from the node itself too, which puts the fault beneath its pods.

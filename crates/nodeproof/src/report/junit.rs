@@ -86,9 +86,12 @@ fn probe(run: &Run, suite: &str, result: &ProbeResult) -> TestCase {
         Status::Error => explained(error(), reason),
         Status::Fail => {
             let here = |nodes: &[String]| nodes.is_empty() || nodes.contains(&result.node);
-            let cause = run.causes.iter().find(|cause| cause.layer == result.probe && here(&cause.nodes));
-            let diagnosis = cause.map(|cause| format!("{}: {} {}\n", cause.code, cause.summary, cause.fix));
-            explained(unless_expected(run, failure()), &(diagnosis.unwrap_or_default() + reason))
+            let causes = run.causes.iter().filter(|cause| cause.layer == result.probe && here(&cause.nodes));
+            let diagnosis = causes.map(|cause| {
+                let culprit = run.culprit_lines(cause).into_iter().map(|(label, text)| format!("{label}: {text}\n"));
+                format!("{}: {} {}\n{}", cause.code, cause.summary, cause.fix, culprit.collect::<String>())
+            });
+            explained(unless_expected(run, failure()), &(diagnosis.collect::<String>() + reason))
         }
     };
     let mut case = case(

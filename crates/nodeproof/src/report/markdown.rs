@@ -34,11 +34,18 @@ pub fn render(run: &Run) -> String {
         blocks.extend([
             format!("### {} on {}", escape(&cause.code), escape(&cause.place())),
             escape(&cause.summary),
+            Vec::from_iter(
+                run.culprit_lines(cause)
+                    .iter()
+                    .map(|(label, text)| format!("**{}:** {}", capital(label), escape(text))),
+            )
+            .join("\n\n"),
             list(cause.evidence.iter().map(|line| escape(line))),
             format!("**Fix:** {}", escape(&cause.fix)),
             format!("**Rerun:** {}", escape(&cause.rerun)),
         ]);
     }
+    blocks.extend(run.advice_to_inspect().map(escape));
     if !run.results.is_empty() {
         blocks.push(matrix(run));
     }
@@ -56,6 +63,11 @@ pub fn render(run: &Run) -> String {
     blocks.push(list(fallbacks.map(|fallback| format!("**Fallback:** {}", escape(&fallback.summary)))));
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n") + "\n"
+}
+
+/// Of a label of ours, which is ASCII.
+pub fn capital(label: &str) -> String {
+    label[..1].to_uppercase() + &label[1..]
 }
 
 fn matrix(run: &Run) -> String {

@@ -133,9 +133,10 @@ fn causes(run: &Run) -> String {
         let (summary, evidence) = (labelled("cause", &cause.summary), labelled("evidence", &cause.evidence.join("\n")));
         let rerun =
             cause.rerun.replacen("nodeproof", &program(), 1) + if run.kept { "" } else { "  # with --keep-on-failure" };
-        format!("{title}\n{summary}{evidence}{}{}", labelled("fix", &cause.fix), labelled("rerun", &rerun))
+        let culprit: String = run.culprit_lines(cause).iter().map(|(label, text)| labelled(label, text)).collect();
+        format!("{title}\n{summary}{culprit}{evidence}{}{}", labelled("fix", &cause.fix), labelled("rerun", &rerun))
     });
-    each.collect::<Vec<_>>().join("\n")
+    each.chain(run.advice_to_inspect().map(|advice| labelled("next", advice))).collect::<Vec<_>>().join("\n")
 }
 
 fn verdict(run: &Run) -> String {

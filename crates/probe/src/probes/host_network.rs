@@ -44,9 +44,7 @@ pub(super) const PROBE: Declaration = Declaration {
 /// It is the one port that every node listens on. The kubelet logs each such connection, so there is no sample.
 async fn to_host(peers: &Peers<'_>, place: usize) -> Seen {
     let node = &*peers.nodes[place];
-    let port = node.object.status.as_ref().and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
-    let port = port.and_then(|kubelet| u16::try_from(kubelet.port).ok());
-    let address = node.addresses.iter().copied().find(|ip| node.client.can_dial(*ip)).zip(port);
+    let address = node.addresses.iter().copied().find(|ip| node.client.can_dial(*ip)).zip(node.kubelet_port());
     let check = || address.map(|to| Check::new(Path::PodToHost, Task::Connect { address: to.into() }).to(&node.name));
     let callers = [node].into_iter().chain(peers.two(place));
     Ok(try_join_all(callers.map(|caller| caller.run(peers.namespace, Vec::from_iter(check())))).await?.concat())
@@ -83,5 +81,5 @@ async fn from_host(peers: &Peers<'_>, place: usize, last: Arc<dns::Last>) -> See
         }
         None => one_shot::run(namespace, &node.name, one_shot::Network::Host, request).await?,
     };
-    check::observe(checks, &node.name, replies.into_iter().flat_map(|reply| reply.results).collect())
+    check::observe(checks, (&node.name, &node.failed), replies.into_iter().flat_map(|reply| reply.results).collect())
 }

@@ -3,11 +3,13 @@
 use std::{io::Cursor, time::Duration};
 
 use anyhow::{Context, Result};
+use futures::TryStreamExt;
 use nodeproof_agent::{PATH_IN_IMAGE, Request};
 use nodeproof_host::{
     archive::{Layer, Writer},
     process, sha256,
 };
+use nodeproof_verify::Pipes;
 use serde_json::json;
 
 use crate::{
@@ -17,6 +19,16 @@ use crate::{
 };
 
 pub(crate) const PATH_IN_NODE: &str = "/usr/local/bin/nodeproof-agent";
+
+/// Prints the names of a node's images, or this line if its runtime does not answer. That is for the probes to find.
+const LIST_IMAGES: &str = "timeout -s KILL 10 ctr --namespace=k8s.io images ls --quiet || echo '(no answer)'";
+
+/// Starts the agent that inspects a node of ours.
+pub async fn start_in(node: &Node) -> Result<Pipes> {
+    let attached = node.attach(&[PATH_IN_NODE, "node"]).await?;
+    let output = attached.output.map_ok(|chunk| chunk.into_bytes()).map_err(std::io::Error::other);
+    Ok(Pipes { input: attached.input, output: Box::pin(tokio_util::io::StreamReader::new(output)) })
+}
 
 /// The static Linux programs that the binary carries.
 #[derive(Clone, Copy, Debug)]
@@ -57,13 +69,13 @@ impl Agent {
 
     /// Gives a node the image for its pods, unless it has that. It changes nothing else.
     pub async fn load(&self, node: &Node, architecture: &str) -> Result<()> {
-        let held = node.run(&["ctr", "--namespace=k8s.io", "images", "ls", "--quiet"]).await?;
+        let held = node.run(&["sh", "-c", LIST_IMAGES]).await?;
         self.load_unless_in(&held, node, architecture).await
     }
 
     /// `held` has a line for each of the node's images.
     async fn load_unless_in(&self, held: &str, node: &Node, architecture: &str) -> Result<()> {
-        if held.lines().any(|name| name == self.image()) {
+        if held.lines().any(|name| name == self.image() || name == "(no answer)") {
             return Ok(());
         }
         images::load(node, Cursor::new(self.archive(&self.image(), architecture)?)).await
@@ -71,8 +83,8 @@ impl Agent {
 
     /// Gives a node of ours the image for its pods and the program for itself, whichever it lacks.
     pub async fn install(&self, node: &Node) -> Result<()> {
-        let script = r#"uname -m; [ ! -e "$0" ] || sha256sum "$0"; ctr --namespace=k8s.io images ls --quiet"#;
-        let held = node.run(&["sh", "-ec", script, PATH_IN_NODE]).await?;
+        let script = format!(r#"uname -m; [ ! -e "$0" ] || sha256sum "$0"; {LIST_IMAGES}"#);
+        let held = node.run(&["sh", "-ec", &script, PATH_IN_NODE]).await?;
         let architecture = image_architecture(held.lines().next().unwrap_or_default());
         let program = self.program(architecture)?;
         let file = async {

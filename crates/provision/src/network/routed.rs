@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::{BRIEF, Cluster, Node, network::split};
 
-pub(crate) const CONFIG: &str = "/etc/cni/net.d/10-routed.conflist";
+pub const CONFIG: &str = "/etc/cni/net.d/10-routed.conflist";
 /// The configuration comes last, because that is what turns the node Ready.
 const INSTALL: &str = r#"printf %s "$1" | ip -batch -
     printf %s "$2" | nft -f -

@@ -1,6 +1,6 @@
 //! `check` on a cluster that someone else made, through its API alone.
 
-mod delivery;
+pub(super) mod delivery;
 mod secret_name;
 mod selection;
 
@@ -13,7 +13,7 @@ use nodeproof_host::within;
 use nodeproof_model::{Cni, Command, Finding, Outcome, Plan, Probe, Run, Verdict, Version, text::count};
 use nodeproof_probe::{Options, Permission, is_control_plane};
 use nodeproof_provision::{docker::images::parse_version, network::calico};
-use nodeproof_verify::{Release, Verifier};
+use nodeproof_verify::{Access, Release, Verifier};
 use selection::{Selection, Wishes};
 
 use crate::{
@@ -40,6 +40,8 @@ pub struct Foreign {
     /// Keys of taints, or `*`.
     pub tolerate: Vec<String>,
     pub release_taint: Option<String>,
+    /// Whether failing nodes may be inspected by a privileged pod.
+    pub inspect: bool,
     pub agent_image: Option<String>,
     pub pull_secret: Option<SecretName>,
     pub concurrency: Option<usize>,
@@ -98,8 +100,7 @@ impl Foreign {
         };
         let kind = delivery::kind_cluster(&nodes);
         if kind.is_none() && self.agent_image.is_none() {
-            let advice = "write it with `agent-image`, push it to a registry, and name it with --agent-image";
-            return Err(Error::Usage(format!("the nodes need the agent's image: {advice}")));
+            return Err(delivery::image_is_needed());
         }
         options.tolerate = self.tolerate.iter().chain(&self.release_taint).filter(|key| *key != "*").cloned().collect();
         if self.tolerate.iter().any(|key| key == "*") {
@@ -185,6 +186,7 @@ impl Foreign {
             reported: Vec::new(),
             flags: self.flags_again() + &self.asked.again(&plan),
             release: self.release_taint.clone().map_or(Release::Nothing, Release::Taint),
+            access: if self.inspect { Access::Pods } else { Access::None },
             listener: recorder.listener(),
             host: if shares_this_host { recorder.host() } else { Default::default() },
             cancel: context.cancel.clone(),
@@ -220,7 +222,7 @@ impl Foreign {
         let secret = self.pull_secret.as_ref().map(ToString::to_string);
         let secret = secret.iter().map(|name| ("--pull-secret", name));
         let flags = image.chain(secret).chain(taints).map(|(flag, value)| format!(" {flag} {}", target::quoted(value)));
-        self.target.flags.clone() + &flags.collect::<String>()
+        self.target.flags.clone() + &flags.collect::<String>() + if self.inspect { " --inspect" } else { "" }
     }
 }
 

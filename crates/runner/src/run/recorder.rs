@@ -127,6 +127,7 @@ impl Recorder {
                 let condition = Condition::unmet("RoundWasUnbroken", "ApiServerWentAway", message);
                 recorder.emit(EventKind::Condition { condition });
             }
+            Progress::Collected(evidence) => recorder.collected(&evidence),
             Progress::Judged(nodes, judgement) => {
                 recorder.emit(EventKind::Judged { nodes, judgement: judgement.clone() })
             }

@@ -1,6 +1,6 @@
 //! Looks from inside our own nodes: while waiting, to cut a hopeless wait short, and after a failure.
 
-use std::{collections::BTreeSet, convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use nodeproof_model::{Cni, NodeFacts, Path};
@@ -12,12 +12,22 @@ use nodeproof_provision::{
         reachability::{self, Around},
     },
 };
+use nodeproof_verify::Access;
 
 use crate::{run::recorder::Recorder, steps::absent::Absent};
 
 /// Longer than a healthy pod takes to start, so that a healthy run rarely pays for a look.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(6);
 const MOST_NODES_WITH_EVIDENCE: usize = 8;
+
+/// Starts the agent in a node's container, which works even where the node runs no pod.
+pub(crate) fn direct_access(cluster: &Cluster) -> Access {
+    let engine = cluster.engine.clone();
+    Access::Direct(Arc::new(move |name| {
+        let node = engine.node(name);
+        Box::pin(async move { nodeproof_provision::docker::agent::start_in(&node).await })
+    }))
+}
 
 pub(crate) struct Inspector<'a> {
     pub recorder: &'a Recorder,

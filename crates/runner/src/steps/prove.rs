@@ -20,7 +20,12 @@ use nodeproof_verify::{Release, Verifier, explained, taints};
 use crate::{
     machine::leftovers,
     run::deadlines::{limit, set_deadlines},
-    steps::{absent::Absent, faults, inspect::Inspector, session::Session},
+    steps::{
+        absent::Absent,
+        faults,
+        inspect::{Inspector, direct_access},
+        session::Session,
+    },
 };
 
 /// In the cluster's directory: a file named after the namespace of each round that is going, or did not get to clean up.
@@ -169,6 +174,7 @@ fn verifier(session: &Session<'_>, ask: &Ask, peers: Vec<String>) -> Verifier {
         reported: ask.known.clone(),
         flags: format!(" --cluster {}{}", plan.cluster, session.asked.again(plan)),
         release: Release::Quarantine,
+        access: direct_access(&session.cluster),
         listener: session.recorder.listener(),
         host: session.recorder.host(),
         cancel: session.context.cancel.clone(),

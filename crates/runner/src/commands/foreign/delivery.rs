@@ -8,16 +8,21 @@ use nodeproof_offline::PrivateEngine;
 use nodeproof_provision::Engine;
 
 use super::selection::architecture;
-use crate::{Context, machine::engines::Lease};
+use crate::{Context, Error, machine::engines::Lease};
 
 /// The name of the kind cluster that these nodes are of, if they are.
-pub(super) fn kind_cluster(nodes: &[Node]) -> Option<&str> {
+pub(crate) fn kind_cluster(nodes: &[Node]) -> Option<&str> {
     let ids = nodes.iter().filter_map(|node| node.spec.as_ref()?.provider_id.as_deref());
     ids.filter_map(|id| id.strip_prefix("kind://")?.split('/').nth(1)).next()
 }
 
+pub(crate) fn image_is_needed() -> Error {
+    let advice = "write it with `agent-image`, push it to a registry, and name it with --agent-image";
+    Error::Usage(format!("the nodes need the agent's image: {advice}"))
+}
+
 /// It needs the engine only if some node does not report the image.
-pub(super) async fn deliver(context: &Context, nodes: &[&Node]) -> Result<()> {
+pub(crate) async fn deliver(context: &Context, nodes: &[&Node]) -> Result<()> {
     let image = context.agent.image();
     let reports_it = |node: &Node| {
         let images = node.status.iter().flat_map(|status| status.images.iter().flatten());

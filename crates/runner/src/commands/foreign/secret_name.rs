@@ -40,7 +40,7 @@ impl fmt::Display for SecretName {
 }
 
 impl SecretName {
-    pub(super) async fn read(&self, client: &Client) -> Result<PullSecret, Error> {
+    pub(crate) async fn read(&self, client: &Client) -> Result<PullSecret, Error> {
         let api = Api::<Secret>::namespaced(client.clone(), &self.namespace);
         let secret =
             within(Duration::from_secs(30), "waiting for an answer", async { Ok(api.get_opt(&self.name).await?) })

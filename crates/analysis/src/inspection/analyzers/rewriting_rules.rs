@@ -1,0 +1,58 @@
+//! A rule that the flow went through and the peer lacks, which changes its packets or lets them past other rules.
+
+use nodeproof_node::{ChainId, Effect, Rule};
+
+use super::packet_rules::Met;
+use crate::inspection::scene::*;
+
+pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
+    let mut all = Vec::new();
+    for view in &scene.views {
+        let traced = view.trace.hops.iter().map(|hop| (&hop.chain, hop.rule.as_ref(), true));
+        let counted = view.trace.counted.iter().map(|it| (&it.chain, it.rule.as_ref(), false));
+        for (chain, rule, is_traced) in traced.chain(counted) {
+            let met = Met { view, chain, rule };
+            let supports = rule.iter().flat_map(|rule| rule.effects.iter().map(|it| weigh(scene, chain, rule, *it)));
+            let Some(support) = supports.max().flatten() else { continue };
+            if !met.is_managed() && met.on_peer() == Peer::Lacks {
+                let suspect = met.suspect(Mechanism::PacketRewritten);
+                all.push(if is_traced { suspect.traced(support) } else { suspect.differs(support.min(ON_PATH)) });
+            } else if scene.got_through() && view.is_suspected && is_traced {
+                all.extend(allowing_policy(&met));
+            }
+        }
+    }
+    all
+}
+
+/// Nothing if the effect cannot be why this request failed.
+fn weigh(scene: &Scene, chain: &ChainId, rule: &Rule, effect: Effect) -> Option<u8> {
+    let (path, has) = (scene.seen.path, |words: &[&str]| words.iter().any(|word| rule.text.contains(word)));
+    let is_nat = |view: &View| view.node.state.chain(chain).and_then(|it| it.hook.as_ref()).is_some_and(|it| it.is_nat);
+    let runs_out = || scene.views.iter().flat_map(|view| &view.trace.sightings).any(|(_, it)| it.hops_left <= 2);
+    let is_of_reach =
+        !scene.seen.is_lossy() && !scene.seen.failed_with(ErrorKind::Slow) || has(&["numgen", "statistic"]);
+    match effect {
+        Effect::Accept if scene.got_through() => chain.iptables().map(|_| TRACED),
+        _ if scene.got_through() => None,
+        Effect::Timeout => matches!(path, Path::IdleConnection | Path::LongConnection).then_some(EARLIER),
+        _ if !is_of_reach => None,
+        Effect::Dnat => Some(EARLIER),
+        Effect::Snat if path == Path::DirectSource => Some(EARLIER),
+        Effect::Mangle if has(&["ttl", "TTL", "hoplimit", "HL"]) => runs_out().then_some(EARLIER),
+        Effect::Mangle if has(&["addr set", "port set"]) => Some(EARLIER),
+        Effect::Mangle | Effect::Untrack | Effect::Divert => Some(ON_PATH + 3),
+        Effect::Snat => Some(ON_PATH - 3),
+        // It keeps the packet from the translation that it needs.
+        Effect::Accept if chain.table == "nat" || scene.views.iter().any(is_nat) => Some(RELEVANT + 4),
+        Effect::Accept | Effect::Mark | Effect::Drop => None,
+    }
+}
+
+/// Calico has a chain for each policy, and marks there what the policy allows.
+fn allowing_policy(met: &Met) -> Option<Suspect> {
+    let is_of_a_policy = ["cali-pi-", "cali-po-"].iter().any(|start| met.chain.name.starts_with(start));
+    let allows = met.rule.is_some_and(|rule| rule.does(Effect::Mark) || rule.does(Effect::Accept));
+    let suspect = || met.suspect(Mechanism::PacketRewritten).traced(ON_PATH);
+    (is_of_a_policy && allows).then(suspect)
+}

@@ -1,0 +1,46 @@
+//! What the analyzers have found for each flow, and what that says of the failures like it.
+
+use nodeproof_model::{Finding, Observation};
+
+use super::round::Known;
+use crate::inspection::{Flow, Inspection, Suspect, best, support};
+
+pub(super) struct Suspects<'a> {
+    pub inspection: &'a Inspection,
+    found: Vec<(&'a Flow, Suspect)>,
+}
+
+impl<'a> Suspects<'a> {
+    pub fn of(round: &Known, inspection: &'a Inspection) -> Suspects<'a> {
+        let found = inspection.flows.iter().filter_map(|flow| Some((flow, best(inspection, round.nodes, flow)?)));
+        Suspects { inspection, found: found.collect() }
+    }
+
+    /// Of a failure that was followed itself.
+    pub fn for_failure(&self, finding: &Finding, seen: &Observation) -> Option<&Suspect> {
+        self.found
+            .iter()
+            .find(|(flow, _)| flow.probe == finding.probe && flow.seen == *seen)
+            .map(|(_, suspect)| suspect)
+    }
+
+    /// The nodes that a failure lies on, given those that the observations alone would blame. `None` is the cluster.
+    pub fn place<'s>(
+        &'s self,
+        finding: &Finding,
+        seen: &Observation,
+        blamed: Vec<Option<&'s str>>,
+    ) -> Vec<Option<&'s str>> {
+        // What fails for every node is moved to one only if no other has the same.
+        let least = if blamed == [None] { support::TRACED } else { support::LOCATES };
+        let in_layer = self.found.iter().filter(|(flow, it)| flow.probe == finding.probe && it.support >= least);
+        let own = in_layer.clone().filter(|(flow, _)| flow.seen == *seen);
+        let is_kept = |(_, it): &&(&Flow, Suspect)| blamed.contains(&Some(&it.culprit.node));
+        let is_like = |(flow, it): &&(&Flow, Suspect)| {
+            let was_blamed_alike = flow.suspected.iter().any(|node| blamed.contains(&Some(node)));
+            blamed == [None] || was_blamed_alike && seen.ends().any(|end| end == it.culprit.node)
+        };
+        let first = own.chain(in_layer.clone().filter(is_kept)).chain(in_layer.filter(is_like)).next();
+        first.map(|(_, suspect)| vec![Some(suspect.culprit.node.as_str())]).unwrap_or(blamed.clone())
+    }
+}

@@ -1,0 +1,206 @@
+//! After a failure: inspects the failing nodes and one healthy peer, and makes each kind of failure again under a trace.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures::future::join_all;
+use nodeproof_agent::{PORT, Request, SMALL_PAYLOAD, Task};
+use nodeproof_analysis::{
+    Following,
+    inspection::{Flow, Inspected, Inspection, Sender},
+};
+use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Protocol};
+use nodeproof_node::{Trace, Unread, Watch};
+use nodeproof_probe::hidden::Resend;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    explained,
+    inspect::{Access, Inspector, line::Line},
+};
+
+/// For a request that has been begun to get as far as it will.
+const MOMENT: Duration = Duration::from_millis(200);
+/// For one that takes many packets, or that someone else makes.
+const WHILE: Duration = Duration::from_millis(1100);
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Of a path that loses packets at random. Fewer than one in a hundred are then likely to be seen lost.
+const TRIES: [usize; 2] = [40, 100];
+/// kube-proxy's health port. A refusal shows the way there and back just as well as an answer.
+const NODE_PORT: u16 = 10256;
+
+/// A node that is being inspected.
+struct Visit {
+    name: String,
+    line: Option<Line>,
+    /// The one trace of a node where exec does not work.
+    of_kubelet: Option<Trace>,
+}
+
+pub(crate) struct Follower<'a> {
+    pub inspector: &'a Inspector,
+    pub resend: &'a Resend,
+    pub findings: &'a [Finding],
+}
+
+impl Follower<'_> {
+    /// Adds to `facts` what the nodes reach by themselves, unless that is known. `choose` is asked again after that.
+    pub async fn inspect(&self, facts: &mut [NodeFacts], choose: impl Fn(&[NodeFacts]) -> Following) -> Inspection {
+        let (names, pods) = (choose(facts).nodes, self.resend.pods());
+        let (mut visits, nodes): (Vec<_>, Vec<_>) =
+            join_all(names.into_iter().map(|name| self.visit(name))).await.into_iter().unzip();
+        let reached = join_all(visits.iter_mut().map(|visit| self.reach(visit, facts, &pods))).await;
+        for (visit, seen) in visits.iter().zip(reached) {
+            facts.iter_mut().filter(|it| it.name == visit.name).for_each(|it| it.observations.extend(seen.clone()));
+        }
+        let mut inspection = Inspection { nodes, flows: choose(facts).flows, pods };
+        for place in 0..inspection.flows.len() {
+            let flow = &inspection.flows[place];
+            // Logs, exec and port-forward all take the same way.
+            let is_repeat = |it: &Flow| matches!(it.sender, Some(Sender::ApiToKubelet(_))) && it.sender == flow.sender;
+            inspection.flows[place].traces = match inspection.flows[..place].iter().find(|it| is_repeat(it)) {
+                Some(earlier) => earlier.traces.clone(),
+                None => self.follow(flow, &mut visits, self.watch(flow, facts, &inspection.pods)).await,
+            };
+        }
+        inspection
+    }
+
+    async fn visit(&self, name: String) -> (Visit, Inspected) {
+        let mut failures = self.findings.iter().filter(|finding| finding.node == name).flat_map(Finding::failures);
+        let lacks_exec = matches!(self.inspector.access, Access::Pods) && failures.any(|seen| seen.path == Path::Exec);
+        let mut visit = Visit { name: name.clone(), line: None, of_kubelet: None };
+        let read = async {
+            if !lacks_exec {
+                return visit.line.insert(self.inspector.open(&name).await?).state().await;
+            }
+            let watch = Watch { endpoints: self.resend.kubelet(&name), ..Watch::default() };
+            let keep_calling = async {
+                loop {
+                    tokio::join!(timeout(WHILE / 2, self.resend.call_kubelet(&name)), sleep(WHILE / 2)).1
+                }
+            };
+            let (state, trace) = tokio::select! {
+                answers = self.inspector.pods.without_exec(&name, watch) => answers?,
+                never = keep_calling => never,
+            };
+            visit.of_kubelet = Some(trace);
+            Result::Ok(state)
+        };
+        let state = read.await.map_err(|error| explained(&error));
+        (visit, Inspected { name, state })
+    }
+
+    /// What a node reaches outside any pod. That tells its own fault from its pods'.
+    async fn reach(&self, visit: &mut Visit, facts: &[NodeFacts], pods: &[(IpAddr, String)]) -> Vec<Observation> {
+        let is_unknown = facts.iter().any(|it| it.name == visit.name && it.observations.is_empty());
+        let Some(line) = visit.line.as_mut().filter(|_| is_unknown) else { return Vec::new() };
+        let api = timeout(PATIENCE, self.resend.api_address()).await.ok().flatten();
+        let pod = pods.iter().find(|(_, node)| *node == visit.name).map(|(ip, _)| (*ip, PORT).into());
+        let mut all = vec![(Path::NodeToApiService, None, api), (Path::NodeToPod, None, pod)];
+        let others = facts.iter().filter(|it| it.name != visit.name).take(4);
+        all.extend(
+            others.map(|it| (Path::NodeToNode, Some(it.name.clone()), it.internal_ip.map(|ip| (ip, NODE_PORT).into()))),
+        );
+        let all = Vec::from_iter(
+            all.into_iter().filter_map(|(path, to, address)| Some((path, to, Task::Connect { address: address? }))),
+        );
+        let request = Request { deadline_ms: 0, tasks: all.iter().map(|(.., task)| task.clone()).collect() };
+        let observe = |((path, to, task), mut result): ((Path, _, Task), nodeproof_agent::TaskResult)| {
+            if path == Path::NodeToNode && result.end.as_ref().is_err_and(|error| error.kind == ErrorKind::Refused) {
+                result.end = Ok("reached, and refused".to_owned());
+            }
+            let mut seen = task.observe(path, &visit.name, result);
+            seen.target_node = to;
+            seen
+        };
+        all.into_iter().zip(line.run(request).await.unwrap_or_default()).map(observe).collect()
+    }
+
+    fn watch(&self, flow: &Flow, facts: &[NodeFacts], pods: &[(IpAddr, String)]) -> Watch {
+        let (seen, sender) = (&flow.seen, flow.sender.as_ref());
+        let is_an_end = |node: &str| seen.ends().any(|end| end == node) || sender.is_some_and(|it| it.node() == node);
+        let ours = pods.iter().filter(|(_, node)| is_an_end(node)).map(|(address, _)| *address);
+        let target = seen.address.zip(seen.target.parse().map(|it: SocketAddr| it.port()).ok().or(Some(53)));
+        let (addresses, endpoints) = match sender {
+            Some(Sender::ApiToKubelet(node)) => (Vec::new(), self.resend.kubelet(node)),
+            Some(Sender::Component(_, address)) => (Vec::new(), vec![*address]),
+            // Until it is translated, such a packet may have no address of our pods.
+            Some(Sender::Node(_)) => (ours.collect(), Vec::from_iter(target.map(Into::into))),
+            _ if matches!(seen.path, Path::NodePort | Path::HostPort) => {
+                (ours.collect(), Vec::from_iter(target.map(Into::into)))
+            }
+            _ => (ours.collect(), Vec::new()),
+        };
+        let nodes = facts.iter().filter(|it| is_an_end(&it.name) || it.control_plane).filter_map(|it| it.internal_ip);
+        let routes_to =
+            addresses.iter().copied().chain(endpoints.iter().map(SocketAddr::ip)).chain(nodes).take(16).collect();
+        Watch { addresses, endpoints, routes_to }
+    }
+
+    async fn follow(&self, flow: &Flow, visits: &mut [Visit], watch: Watch) -> Vec<(String, Trace)> {
+        let Some(sender) = &flow.sender else { return Vec::new() };
+        if let Some(Visit { name, of_kubelet: Some(trace), .. }) = visits.iter().find(|it| it.name == sender.node()) {
+            return Vec::from_iter(matches!(sender, Sender::ApiToKubelet(_)).then(|| (name.clone(), trace.clone())));
+        }
+        // A request to a Service may be answered on any node, but many nodes that have failed have no part in it.
+        let is_on_path = |name: &str| flow.seen.ends().any(|end| end == name) || name == sender.node();
+        let few = visits.len() <= 3;
+        let on_path = visits.iter_mut().filter(|visit| few || is_on_path(&visit.name));
+        let mut lines = Vec::from_iter(on_path.filter_map(|visit| Some((&visit.name, visit.line.as_mut()?))));
+        if lines.is_empty() {
+            return Vec::new();
+        }
+        // If this fails, so does the next question, which says so.
+        join_all(lines.iter_mut().map(|(_, line)| line.watch(watch.clone()))).await;
+        let own = lines.iter_mut().find(|(name, _)| *name == sender.node()).map(|(_, line)| &mut **line);
+        let was_sent = timeout(PATIENCE, self.send(&flow.seen, sender, own)).await.ok().flatten().is_some();
+        let traces = lines.into_iter().map(async |(name, line)| {
+            let unread = |error| vec![Unread { part: "trace".into(), why: explained(&error) }];
+            (
+                name.clone(),
+                line.trace().await.unwrap_or_else(|error| Trace { unread: unread(error), ..Trace::default() }),
+            )
+        });
+        Some(join_all(traces).await).filter(|_| was_sent).unwrap_or_default()
+    }
+
+    /// `own` is the line to the sender's node.
+    async fn send(&self, seen: &Observation, sender: &Sender, own: Option<&mut Line>) -> Option<()> {
+        let request = || {
+            let tries = if seen.is_lossy() { TRIES[usize::from(seen.protocol == Some(Protocol::Udp))] } else { 1 };
+            Some(Request { deadline_ms: 0, tasks: vec![once(self.resend.task_of(seen)?); tries] })
+        };
+        match sender {
+            Sender::Pod(_) => {
+                let takes_many = seen.is_lossy() || seen.failed_with(ErrorKind::Slow) || seen.path == Path::Download;
+                let end = self.resend.in_pod(seen, request()?).await?;
+                let _ = timeout(if takes_many { WHILE } else { MOMENT }, end).await;
+            }
+            Sender::Node(_) => drop(own?.run(request()?).await.ok()?),
+            Sender::Component(_, address) => drop(
+                own?.run(Request { deadline_ms: 0, tasks: vec![Task::Connect { address: *address }] }).await.ok()?,
+            ),
+            Sender::ApiToPod(node) => drop(timeout(WHILE / 2, self.resend.call_pod(node)).await),
+            Sender::ApiToKubelet(node) => drop(timeout(WHILE / 2, self.resend.call_kubelet(node)).await),
+            // A probe that times out is followed by the next only then.
+            Sender::Kubelet(_) => sleep(3 * WHILE).await,
+        }
+        Some(())
+    }
+}
+
+/// One short exchange on the same path.
+fn once(task: Task) -> Task {
+    let echo = |address, expect| Task::Echo { address, protocol: Protocol::Tcp, size: SMALL_PAYLOAD, expect };
+    match task {
+        Task::Sampled { task, .. } => once(*task),
+        Task::Hold { address, expect, .. } => echo(address, expect),
+        Task::Removed { address, control, .. } => echo(address, control.expect),
+        Task::Denied { host, port, .. } => Task::Dial { host, port },
+        task => task,
+    }
+}

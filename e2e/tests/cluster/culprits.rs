@@ -1,0 +1,7 @@
+//! Culprits, named through a kubeconfig alone, on a worker that has harmless oddities too.
+
+pub mod generated;
+pub mod listed;
+pub mod safety;
+mod subject;
+pub mod unlisted;
