@@ -20,6 +20,7 @@ cargo xtask ci              both
 cargo xtask generate        writes what follows from the declarations of probes, causes and faults
 cargo xtask dist            one self-contained binary, completions and a man page, in target/dist
 cargo xtask bench BASELINE  e2e and check beside plain kind and the script BASELINE
+cargo xtask bench --node    reading a node that has 50,000 packet rules
 cargo xtask bench           the web report's speed, memory and size
 cargo xtask COMMAND ...     builds nodeproof and runs `nodeproof COMMAND ...`:
 ";
@@ -60,6 +61,10 @@ fn run(arguments: &[OsString]) -> Result<()> {
             let program = dist::make(&shell)?;
             let bench = cargo(&["run", "--locked", "--package", "nodeproof-e2e", "--example", "bench", "--"]);
             Ok(bench.arg(program).arg(baseline).args(&arguments[2..]).run()?)
+        }
+        Some("bench") if arguments.get(1).is_some_and(|word| word == "--node") => {
+            cargo(&["build", "--locked", "--package", "nodeproof"]).run()?;
+            Ok(cargo(&["run", "--locked", "--package", "nodeproof-e2e", "--example", "node_bench"]).run()?)
         }
         Some("bench") => {
             wasm::Compiler::obtain(&shell)?.select(&shell);

@@ -1,6 +1,7 @@
 //! The agent in a node's own namespaces, where it reads the node's state and follows packets. It writes nothing but the
 //! tables of a trace.
 
+mod cgroups;
 mod files;
 #[cfg(test)]
 mod fuzz;

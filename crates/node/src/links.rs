@@ -137,7 +137,7 @@ pub struct Filter {
     pub parent: TcHandle,
     pub priority: u16,
     pub kind: String,
-    /// Such as `mirred`. A BPF program that acts by itself counts as `bpf`.
+    /// In tc's words. A BPF program that acts by itself counts as `bpf`.
     pub actions: Vec<String>,
     /// How many packets its actions have had.
     pub packets: Option<u64>,

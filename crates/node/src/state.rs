@@ -30,6 +30,8 @@ pub struct State {
     /// The components' own.
     pub processes: Vec<Process>,
     pub health: Vec<Health>,
+    /// The limits that all pods share, by the path of their control file.
+    pub cgroups: BTreeMap<String, String>,
     /// But for those of pods.
     pub mounts: Vec<Mount>,
     pub unread: Vec<Unread>,

@@ -3,12 +3,13 @@
 use std::{
     net::SocketAddr,
     sync::{Mutex, PoisonError},
+    time::Duration,
 };
 
-use nodeproof_agent::{Sampling, Task, TaskResult};
+use nodeproof_agent::{Request, Sampling, Task, TaskResult};
 use nodeproof_model::{Observation, Path, Protocol, text};
 
-use crate::{Options, Seen, harness, namespace::ProbeNamespace};
+use crate::{Options, Seen, harness, namespace::ProbeNamespace, poll::millis};
 
 /// With no loss in so many tries, loss is under 1% at 95% confidence.
 pub(crate) const ENOUGH: usize = 300;
@@ -38,6 +39,12 @@ impl Check {
         Check::new(path, Task::Echo { address: to.0, protocol: to.1, size, expect: namespace.identity(pod) })
     }
 
+    fn observe(&self, source: &str, result: TaskResult) -> Observation {
+        let mut seen = self.task.clone().observe(self.path, source, result);
+        seen.target_node.clone_from(&self.target_node);
+        seen
+    }
+
     pub fn sampled(self, sampling: Sampling) -> Check {
         if self.can_be_sampled { Check { task: self.task.sampled(sampling), ..self } } else { self }
     }
@@ -61,6 +68,39 @@ impl Options {
     pub(crate) fn sample_all(&self, checks: Vec<Check>, tries: usize) -> Vec<Check> {
         let sampling = self.sampling(tries.div_ceil(checks.len().max(1)).max(LEAST));
         checks.into_iter().map(|check| check.sampled(sampling)).collect()
+    }
+}
+
+/// Whether all that a task does with its deadline is to try again.
+fn only_retries(task: &Task) -> bool {
+    match task {
+        Task::Sampled { task, .. } => only_retries(task),
+        Task::Echo { .. } | Task::SeenAs { .. } | Task::Flow { .. } | Task::Dns { .. } => true,
+        Task::Connect { .. } | Task::Dial { .. } | Task::Api { .. } => true,
+        _ => false,
+    }
+}
+
+impl Options {
+    /// Has an agent on `source` carry checks out, by as many requests as it takes to keep `waits` informed.
+    pub(crate) async fn carry_out<F: Future<Output = Seen<Vec<TaskResult>>>>(
+        &self,
+        deadline: Duration,
+        (source, checks): (&str, &[Check]),
+        ask: impl Fn(Request) -> F,
+    ) -> Seen<Vec<TaskResult>> {
+        let some = |places: Vec<usize>, deadline| {
+            ask(Request {
+                deadline_ms: millis(deadline),
+                tasks: places.iter().map(|it| checks[*it].task.clone()).collect(),
+            })
+        };
+        let is_usual = deadline == self.deadlines.network && checks.iter().all(|check| only_retries(&check.task));
+        let Some(waits) = self.waits.as_ref().filter(|_| is_usual) else {
+            return some(Vec::from_iter(0..checks.len()), deadline).await;
+        };
+        let describe = |check: &Check| check.observe(source, TaskResult::of(Ok(String::new())));
+        waits.patiently(deadline, &Vec::from_iter(checks.iter().map(describe)), some).await
     }
 }
 
@@ -88,8 +128,7 @@ pub(crate) fn observe(checks: Vec<Check>, (source, failed): (&str, &Failed), res
         return Err(harness(&doing(), why + "; free the host, or allow more time with --deadline network=TIME"));
     }
     let observe = |(check, result): (Check, TaskResult)| {
-        let mut seen = check.task.clone().observe(check.path, source, result);
-        seen.target_node = check.target_node;
+        let seen = check.observe(source, result);
         failed
             .0
             .lock()

@@ -69,6 +69,7 @@ mod session;
 mod setup;
 mod user_checks;
 mod volumes;
+mod waits;
 mod waivers;
 
 pub use attempts::Prepared;
@@ -92,6 +93,7 @@ pub mod hidden {
     pub use crate::{
         leftovers::{namespace, of_inspection, remove},
         resend::Resend,
+        waits::Waits,
     };
 }
 

@@ -11,7 +11,7 @@ use nodeproof_agent::{Reply, Request};
 use nodeproof_model::{Outcome, Probe, Probing};
 use tokio::sync::Semaphore;
 
-use crate::{PullSecret, poll::Unmet};
+use crate::{PullSecret, poll::Unmet, waits::Waits};
 
 /// What one round is to do. Start from [`Options::new`], and set what differs.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct Options {
     pub requires_checks: bool,
     #[doc(hidden)]
     pub in_node: Option<InNode>,
+    #[doc(hidden)]
+    pub waits: Option<Waits>,
     /// The keys of taints that are on the nodes by design, beside the quarantine's and the control plane's.
     pub tolerate: Vec<String>,
     /// Probes to record as skipped, each with the reason.
@@ -71,6 +73,7 @@ impl Options {
             probing: Probing::default(),
             requires_checks: false,
             in_node: None,
+            waits: None,
             tolerate: Vec::new(),
             skip: BTreeMap::new(),
             cni: Cni::Detect,

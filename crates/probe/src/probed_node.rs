@@ -165,14 +165,12 @@ impl ProbedNode {
         if checks.is_empty() {
             return Ok(Vec::new());
         }
-        let request =
-            Request { deadline_ms: millis(deadline), tasks: checks.iter().map(|it| it.task.clone()).collect() };
-        let results = pod.exec.ask(namespace, &pod.name, &request).await;
-        check::observe(
-            checks,
-            (&self.name, &self.failed),
-            results.map_err(|why| harness(&format!("asking the agent on {}", self.name), why))?,
-        )
+        let ask = |request| async move {
+            let results = pod.exec.ask(namespace, &pod.name, &request).await;
+            results.map_err(|why| harness(&format!("asking the agent on {}", self.name), why))
+        };
+        let results = namespace.options.carry_out(deadline, (&self.name, &checks), ask).await?;
+        check::observe(checks, (&self.name, &self.failed), results)
     }
 }
 

@@ -61,6 +61,15 @@ impl Round<'_> {
     async fn exchange(&self, started: Vec<Seen<Arc<ProbedNode>>>) -> Vec<Arc<ProbedNode>> {
         let Recorder { namespace, findings, .. } = self.recorder;
         let nodes: Vec<Arc<ProbedNode>> = started.iter().flatten().cloned().collect();
+        if let Some(waits) = &namespace.options.waits {
+            let owned = nodes.iter().flat_map(|node| {
+                let of_pods = node.client.ips().chain(node.server.ips()).map(|ip| (ip, true));
+                of_pods
+                    .chain(node.addresses.iter().map(|ip| (*ip, false)))
+                    .map(|(ip, is_a_pod_s)| (ip, is_a_pod_s, node.name.clone()))
+            });
+            waits.begin(owned.collect());
+        }
         let broken_links = &|node: &str| findings.not_working(Probe::PodNetwork, node);
         let peers =
             Peers { namespace, broken_links, nodes: &nodes, ring: Ring::of(nodes.iter().map(|node| node.role)) };

@@ -13,7 +13,7 @@ use nodeproof_analysis::{
     inspection::{Flow, Inspected, Inspection, Sender},
 };
 use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Protocol};
-use nodeproof_node::{Trace, Unread, Watch};
+use nodeproof_node::{Trace, Unread, Verdict, Watch};
 use nodeproof_probe::hidden::Resend;
 use tokio::time::{sleep, timeout};
 
@@ -27,7 +27,7 @@ const MOMENT: Duration = Duration::from_millis(200);
 /// For one that takes many packets, or that someone else makes.
 const WHILE: Duration = Duration::from_millis(1100);
 const PATIENCE: Duration = Duration::from_secs(5);
-/// Of a path that loses packets at random. Fewer than one in a hundred are then likely to be seen lost.
+/// Over TCP and over UDP, of a path that loses packets at random: enough to see a loss of a few in a hundred.
 const TRIES: [usize; 2] = [40, 100];
 /// kube-proxy's health port. A refusal shows the way there and back just as well as an answer.
 const NODE_PORT: u16 = 10256;
@@ -63,6 +63,7 @@ impl Follower<'_> {
             let is_repeat = |it: &Flow| matches!(it.sender, Some(Sender::ApiToKubelet(_))) && it.sender == flow.sender;
             inspection.flows[place].traces = match inspection.flows[..place].iter().find(|it| is_repeat(it)) {
                 Some(earlier) => earlier.traces.clone(),
+                None if inspection.flows[..place].iter().any(|it| has_shown_the_loss(it, flow)) => Vec::new(),
                 None => self.follow(flow, &mut visits, self.watch(flow, facts, &inspection.pods)).await,
             };
         }
@@ -191,6 +192,13 @@ impl Follower<'_> {
         }
         Some(())
     }
+}
+
+/// Following random loss takes long, and a rule that has been seen to cause it on a node causes it on every path there.
+fn has_shown_the_loss(earlier: &Flow, flow: &Flow) -> bool {
+    let mut hops = earlier.traces.iter().flat_map(|(_, trace)| &trace.hops);
+    let is_alike = earlier.seen.is_lossy() && flow.seen.is_lossy() && earlier.suspected == flow.suspected;
+    is_alike && hops.any(|hop| hop.verdict == Verdict::Drop && hop.chain.manager().is_none())
 }
 
 /// One short exchange on the same path.

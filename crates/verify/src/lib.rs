@@ -3,6 +3,7 @@
 //! It knows nothing of Docker, of plans or of the store. A caller says by an [`Access`] how failing nodes may be
 //! inspected, and hears of everything through its [`Listener`].
 
+mod early;
 mod error;
 mod following;
 mod host;

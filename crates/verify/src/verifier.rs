@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use nodeproof_analysis::{Round, follow as choose, inspection::Inspection, judge_inspected};
 use nodeproof_model::{
     Evidence, Finding, Judgement, NodeFacts, Probe, QUARANTINE_TAINT, Status, Step, Verdict, WorkerVerdict,
 };
-use nodeproof_probe::{CancellationToken, Options, Outage, Prober, Report, hidden::Resend};
+use nodeproof_probe::{
+    CancellationToken, Options, Outage, Prober, Report,
+    hidden::{Resend, Waits},
+};
 
-use crate::{Access, Host, Inspector, Interrupted, explained, following::Follower, interruptible, taints};
+use crate::{Access, Host, Inspector, Interrupted, early, explained, following::Follower, interruptible, taints};
 
 pub type Listener = Arc<dyn Fn(Progress) + Send + Sync>;
 
@@ -63,6 +66,7 @@ pub struct Verifier {
 pub struct Prepared<'a> {
     verifier: &'a Verifier,
     client: &'a kube::Client,
+    waits: Waits,
     pub round: nodeproof_probe::Prepared,
 }
 
@@ -82,7 +86,11 @@ impl Verifier {
             listener(Progress::Found(finding));
         };
         let (listener, host) = (self.listener.clone(), self.host.clone());
-        let prober = Prober::new(client.clone(), self.options.clone())
+        let (mut options, waits) = (self.options.clone(), Waits::default());
+        // The packets of a check that expects a denial are dropped on purpose.
+        let has_denials = options.probing.checks.iter().any(|check| check.denied);
+        options.waits = (!matches!(self.access, Access::None) && !has_denials).then(|| waits.clone());
+        let prober = Prober::new(client.clone(), options)
             .on_finding(found.clone())
             .on_outage(move |outage| follow(outage, listener.clone(), host.clone()));
         let prepare = async {
@@ -91,7 +99,7 @@ impl Verifier {
             Ok(if briefly { prober.prepare_briefly().await } else { prober.prepare().await })
         };
         let round = self.step("await prerequisites", interruptible(&self.cancel, prepare)).await?;
-        Ok(Prepared { verifier: self, client, round })
+        Ok(Prepared { verifier: self, client, waits, round })
     }
 
     /// Judges a report with all that was known before it, and releases the workers that pass, given a client.
@@ -185,16 +193,20 @@ impl Prepared<'_> {
     ///
     /// To stop early, cancel the token and go on awaiting: cleanup then runs, with its own deadline.
     pub async fn finish<F: Future<Output = Report>>(self, look: impl FnOnce(Report) -> F) -> Verified {
-        let Prepared { verifier, client, round } = self;
+        let Prepared { verifier, client, waits, round } = self;
         (verifier.listener)(Progress::Began("probe"));
         let inspector = Inspector::new(client, &verifier.options, verifier.access.clone());
         let (resend, mut inspection) = (round.resend.clone(), Inspection::default());
+        let has_probed = CancellationToken::new();
+        let early = has_probed.run_until_cancelled(Box::pin(early::give_up_on_drops(&inspector, &waits)));
         let inspect = |report| async {
+            has_probed.cancel();
             let mut report = look(report).await;
             inspection = Box::pin(verifier.inspect(&inspector, &resend, &mut report)).await;
             report
         };
-        let (report, cleanup) = Box::pin(round.probe_and_leave(&verifier.cancel, inspect)).await;
+        let probe = Box::pin(round.probe_and_leave(&verifier.cancel, inspect)).inspect(|_| has_probed.cancel());
+        let ((report, cleanup), _) = tokio::join!(probe, early);
         // The verdict does not wait for the probes' pods to go.
         let verdict = if report.cancelled {
             Err(Interrupted.into())

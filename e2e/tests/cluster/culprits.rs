@@ -3,5 +3,5 @@
 pub mod generated;
 pub mod listed;
 pub mod safety;
-mod subject;
+pub mod subject;
 pub mod unlisted;

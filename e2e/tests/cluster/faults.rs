@@ -7,7 +7,10 @@ use nodeproof_e2e::{Sandbox, finish, in_package, plain::docker};
 use nodeproof_model::{Cni, Event, EventKind, FaultKind, Moment, Network, Probe, Run, Status, Verdict};
 use serde_json::json;
 
-use crate::shared::{Healthy, causes, cells, kubectl, name, on};
+use crate::{
+    culprits::{listed, subject::Subject},
+    shared::{Healthy, causes, cells, kubectl, name, on},
+};
 
 const RESTARTS_API_SERVER: &str = "api-endpoint-unroutable";
 
@@ -20,18 +23,9 @@ pub fn of(cni: Cni) -> Vec<FaultKind> {
     kinds
 }
 
-/// Some show only in a soak.
-pub fn flags_to_show(code: &str) -> &'static str {
-    match code {
-        "idle-connections-cut" => "--soak 15s --only soak",
-        "volume-updates-stall" => "--soak 1s --only volume-updates",
-        _ => "",
-    }
-}
-
 pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
     let (healthy, code) = (on(cni).await?, kind.code.0);
-    let run = healthy.check(&format!("--fault {code} {}", flags_to_show(code)), 1).await?;
+    let run = healthy.check(&format!("--fault {code} {}", listed::flags_to_show(code)), 1).await?;
     record_as(&healthy.sandbox, &run, code)?;
     let (node, verdicts) = match code {
         RESTARTS_API_SERVER => ("control-plane", [Verdict::Blocked; 2]),
@@ -52,6 +46,7 @@ pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
         no_watch_is_left_backing_off(healthy).await?;
     }
     if node == "worker" {
+        Subject::on(cni).await?.culprit(&run, &listed::expected(code, cni))?;
         assert_eq!(cells(&run, Status::Fail), [format!("worker/{}", run.causes[0].layer)]);
     }
     Ok(())
@@ -107,18 +102,26 @@ pub async fn unrelated_faults_are_each_named() -> Result<()> {
     let mut found = causes(&run);
     found.sort();
     assert_eq!(found, wanted, "{:#?}", run.causes);
+    for cause in &run.causes {
+        let said = cause.culprit.as_ref().map(ToString::to_string).unwrap_or_default();
+        assert!(listed::expected(&cause.code, Cni::Routed).iter().all(|word| said.contains(word)), "{cause:#?}");
+    }
     Ok(())
 }
 
 /// From outside, that looks just like a missing route on the other.
-pub async fn a_missing_route_between_two_workers_blames_both() -> Result<()> {
-    let healthy @ Healthy { sandbox, run, cluster, .. } = on(Cni::Routed).await?;
-    let (node, other) = (cluster.engine.node(&run.workers[0].name), &run.workers[1].name);
-    let range = kubectl(sandbox, &run.cluster, &format!("get node {other} -o jsonpath={{.spec.podCIDR}}")).await?;
-    let route = node.run(&["ip", "route", "show", &range]).await?;
-    node.run(&["ip", "route", "delete", &range]).await?;
-    let run = healthy.check("--only pod-network --deadline network=3s", 1).await;
-    node.run(&["sh", "-ec", "ip route add $0", &route]).await?;
+pub async fn a_missing_route_between_two_workers_blames_both_until_they_are_inspected() -> Result<()> {
+    const FLAGS: &str = "--only pod-network --deadline network=3s";
+    let subject = Subject::on(Cni::Routed).await?;
+    let route = subject.script("ip route show via $PEER_IP").await?;
+    subject.script(&format!("ip route delete {route}")).await?;
+    let both = async {
+        let from_outside = subject.healthy.sandbox.probe(&subject.line(FLAGS), 1).await?;
+        subject.undo(&subject.culprit(&subject.check(FLAGS).await?, &["no route to the pods of"])?, FLAGS).await?;
+        anyhow::Ok(from_outside)
+    };
+    let run = both.await;
+    subject.script(&format!("ip route replace {route}")).await?;
     let run = run?;
     assert_eq!(causes(&run), ["node-pair-blocked@worker+worker2"], "{:#?}", run.causes);
     assert!(run.causes[0].rerun.contains(" --deadline network=3s --node "), "{}", run.causes[0].rerun);
@@ -222,9 +225,9 @@ pub async fn an_unlisted_fault_is_described_and_can_be_rerun() -> Result<()> {
     node.run(&["nft", "delete table ip test"]).await?;
 
     let run = run?;
-    assert_eq!(causes(&run), ["unknown@worker2"], "{:#?}", run.causes);
+    assert_eq!(causes(&run), ["packet-dropped@worker2"], "{:#?}", run.causes);
     let limits = "only on the cross-node path, over UDP, towards the node";
-    assert_eq!(run.causes[0].summary, format!("The pod-network probe fails, but {limits}. The cause is unknown."));
+    assert_eq!(run.causes[0].summary, format!("The pod-network probe fails, but {limits}. A rule drops its packets."));
     assert_eq!(run.workers[0].verdict, Verdict::Pass);
     let again = healthy.sandbox.probe(run.causes[0].rerun.trim_start_matches("nodeproof"), 0).await?;
     assert_eq!((again.only, again.workers.len()), (vec![run.causes[0].layer], 1));

@@ -28,7 +28,7 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use nodeproof_model::Cni;
 use tokio::runtime::Runtime;
 
-use crate::shared::Skipped;
+use crate::{culprits::safety, shared::Skipped};
 
 /// Whether a test is left to `--all`.
 const USUAL: bool = false;
@@ -145,14 +145,20 @@ fn main() -> Result<ExitCode> {
         USUAL own_checks::each_kind_passes_and_fails_within_bounds,
         USUAL own_checks::a_waived_failure_is_shown_and_does_not_count,
         USUAL faults::unrelated_faults_are_each_named,
-        USUAL faults::a_missing_route_between_two_workers_blames_both,
+        ALL faults::a_missing_route_between_two_workers_blames_both_until_they_are_inspected,
+        USUAL safety::inspect_prints_differences_and_no_secret,
+        ALL safety::only_its_own_account_may_inspect_and_only_when_asked,
+        ALL safety::a_kill_during_a_trace_leaves_no_table,
+        ALL safety::a_node_needs_no_nft_and_no_shell,
+        ALL safety::two_faults_on_one_node_give_two_culprits,
+        ALL safety::a_frozen_runtime_fails_its_own_node,
         ALL faults::harmless_changes_pass,
         ALL faults::an_unlisted_fault_is_described_and_can_be_rerun,
         ALL mishaps::a_full_or_read_only_store_is_an_error_of_the_harness,
         USUAL mishaps::a_second_check_is_refused_and_a_killed_one_is_cleared,
         USUAL mishaps::an_interrupted_check_cleans_up,
     ];
-    suite.add_faults_and_restarts(Cni::Routed, &[&USUAL_FAULTS[..], &["all_nodes"]].concat());
+    suite.add_faults_and_restarts(Cni::Routed, &[&USUAL_FAULTS[..], &["all_nodes", "a_generated_rule"]].concat());
     add![suite:
         ALL mishaps::the_api_server_may_restart_during_the_probes,
         // These two leave the cluster broken.

@@ -64,7 +64,7 @@ fn no_netlink_message_makes_a_parser_panic() {
         routes::ipsec_policy(&any);
         let with_header = [&[0; 20], &any[..]].concat();
         traffic_control::qdisc(&with_header, random.bool(), &names);
-        traffic_control::filter(&with_header, "lo", TcHandle::ROOT);
+        traffic_control::filter(&with_header, "lo", TcHandle::ROOT, &names);
     }
     assert!(words > 10 * ROUNDS as usize, "the input hardly reaches the parser");
 }

@@ -126,10 +126,10 @@ pub fn health(processes: &[Process]) -> Vec<Health> {
     let mut asked = Vec::from_iter(
         SOCKETS.iter().find(|it| Path::new(it).exists()).map(|it| (Component::Runtime, *it, runtime(it))),
     );
-    // Its health port may be turned off.
-    let is_off = |error: &io::Error| {
-        error.kind() == io::ErrorKind::ConnectionRefused
-            && processes.iter().any(|it| it.component == Component::Kubelet)
+    // Its health port may be turned off, and the node may be unable to open any connection at all.
+    let is_off = |error: &io::Error| match error.kind() {
+        io::ErrorKind::ConnectionRefused => processes.iter().any(|it| it.component == Component::Kubelet),
+        kind => !matches!(kind, io::ErrorKind::WouldBlock | io::ErrorKind::Other),
     };
     asked.extend(
         Some(kubelet()).filter(|it| !it.as_ref().is_err_and(is_off)).map(|it| (Component::Kubelet, KUBELET, it)),

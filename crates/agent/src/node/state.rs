@@ -2,7 +2,10 @@
 
 use nodeproof_node::{Role, State, Unread};
 
-use super::{files::Files, kernel, links, mounts, processes, routes, rules, traffic_control};
+use super::{cgroups, files::Files, kernel, links, mounts, processes, routes, rules, traffic_control};
+
+/// The sysctls that decide whether the kubelet can open and take connections.
+const OF_SOCKETS: [&str; 5] = ["port_range", "reserved_ports", "somaxconn", "syn_backlog", "default_ttl"];
 
 pub fn read() -> State {
     let (names, mut state) = (links::names(), State::default());
@@ -23,14 +26,25 @@ pub fn read() -> State {
     state.health = processes::health(&state.processes);
     let Files { files, plugins, unread: of_files } = Files::read(&state.processes);
     unread.extend(of_files);
-    State { files, plugins, ..state }
+    State { files, plugins, cgroups: cgroups::limits(), ..state }
 }
 
 /// What matters most where the kubelet cannot be reached, and the reply has to fit in a termination message.
-pub fn brief(State { mut files, mut processes, health, .. }: State) -> State {
+pub fn brief(State { mut files, mut processes, mut links, mut sysctls, health, .. }: State) -> State {
     files.retain(|file| matches!(file.role, Role::Kubelet | Role::KubeletFlags));
+    links.retain(|link| !link.is_a_pod_s() && !link.addresses.is_empty());
+    links.truncate(4);
+    sysctls.retain(|key, _| OF_SOCKETS.iter().any(|name| key.ends_with(name)));
     processes.retain(|process| process.is_stopped || process.frozen_by.is_some());
     processes.iter_mut().for_each(|process| process.limits.clear());
     let why = "exec does not work on the node, and a termination message holds no more".to_owned();
-    State { files, processes, health, unread: vec![Unread { part: Unread::THE_REST.into(), why }], ..State::default() }
+    State {
+        files,
+        processes,
+        links,
+        sysctls,
+        health,
+        unread: vec![Unread { part: Unread::THE_REST.into(), why }],
+        ..State::default()
+    }
 }

@@ -80,7 +80,7 @@ pub fn filters(qdiscs: &[Qdisc], names: &Names) -> Listing<Filter> {
             };
             for parent in parents {
                 dump(libc::RTM_GETTFILTER, &header(&qdisc.device, names, parent), |bytes| {
-                    listing.add::<()>(Ok(filter(bytes, &qdisc.device, parent)));
+                    listing.add::<()>(Ok(filter(bytes, &qdisc.device, parent, names)));
                 })?;
             }
         }
@@ -88,8 +88,22 @@ pub fn filters(qdiscs: &[Qdisc], names: &Names) -> Listing<Filter> {
     })
 }
 
+/// Nothing for one that lets the packet go on as it is. Their options begin with a `tc_gen`, which has the verdict.
+fn action(action: Attributes, names: &Names) -> Option<String> {
+    let (kind, options) = (action.text(1)?, action.nested(2).bytes(2).unwrap_or_default());
+    match (kind.as_str(), word(options, 8), word(options, 20)) {
+        ("mirred", _, Some(way @ (1 | 3))) => {
+            let device = word(options, 24).and_then(|index| names.get(&index)).map_or("*", String::as_str);
+            Some(format!("mirred {} redirect dev {device}", if way == 1 { "egress" } else { "ingress" }))
+        }
+        ("gact" | "mirred", Some(2), _) => Some("drop".to_owned()),
+        ("gact" | "mirred", ..) => None,
+        _ => Some(kind),
+    }
+}
+
 /// Nothing for one that only chooses a class.
-pub fn filter(bytes: &[u8], device: &str, parent: TcHandle) -> Option<Filter> {
+pub fn filter(bytes: &[u8], device: &str, parent: TcHandle, names: &Names) -> Option<Filter> {
     let attributes = Attributes(bytes.get(HEADER..)?);
     let (kind, options) = (attributes.text(TCA_KIND)?, attributes.nested(TCA_OPTIONS));
     let list = match kind.as_str() {
@@ -100,7 +114,7 @@ pub fn filter(bytes: &[u8], device: &str, parent: TcHandle) -> Option<Filter> {
         "fw" => 4,
         _ => return None,
     };
-    let mut actions: Vec<String> = options.nested(list).list().filter_map(|action| action.text(1)).collect();
+    let mut actions: Vec<String> = options.nested(list).list().filter_map(|it| action(it, names)).collect();
     // TCA_BPF_FLAGS has TCA_BPF_FLAG_ACT_DIRECT.
     if kind == "bpf" && options.bytes(8).and_then(|flags| word(flags, 0)).is_some_and(|flags| flags & 1 == 1) {
         actions.push(kind.clone());

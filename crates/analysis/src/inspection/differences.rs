@@ -49,7 +49,7 @@ pub(super) fn pairs(node: Node, peer: Node) -> Vec<Pair> {
     let differs = |pair: &Pair| match (&pair.own, &pair.peer_s) {
         (Some(own), Some(its)) => own.value != its.value && own.shown != its.shown,
         // A link that only one has is a difference, and its sysctls are no more of them.
-        _ if pair.part == Part::Sysctl => false,
+        _ if matches!(pair.part, Part::Sysctl | Part::CgroupLimit) => false,
         (None, its) => is_known(node.state, pair.part, its.as_ref()),
         (own, None) => is_known(peer.state, pair.part, own.as_ref()),
     };

@@ -27,6 +27,7 @@ pub enum Part {
     RuntimeSetting,
     Resolver,
     Process,
+    CgroupLimit,
     Mount,
 }
 
@@ -153,6 +154,7 @@ impl Node<'_> {
         for (key, value) in state.sysctls.iter().filter(|(key, _)| VOLATILE.iter().all(|end| !key.ends_with(end))) {
             pair(Part::Sysctl, key, format!("{} = {value}", sysctl_name(key)));
         }
+        state.cgroups.iter().for_each(|(path, value)| pair(Part::CgroupLimit, path, format!("{path} = {value}")));
         state.plugins.iter().for_each(|it| pair(Part::CniPlugin, &it.path, format!("{}: {it}", it.path)));
         state.mounts.iter().for_each(|it| pair(Part::Mount, &it.path, it.to_string()));
         for it in &state.processes {

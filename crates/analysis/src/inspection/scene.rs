@@ -89,8 +89,9 @@ impl<'a> Scene<'a> {
 
     /// Whether the request got no answer at all, or none from its server.
     pub fn is_cut(&self) -> bool {
-        let is_refused = [ErrorKind::Refused, ErrorKind::Reset, ErrorKind::Resolve].map(|it| self.seen.failed_with(it));
-        self.seen.was_lost() || is_refused.contains(&true)
+        let is_refused = [ErrorKind::Refused, ErrorKind::Reset, ErrorKind::Resolve, ErrorKind::Io]
+            .map(|it| self.seen.failed_with(it));
+        self.seen.was_lost() || is_refused.contains(&true) && self.flow.sender.is_some()
     }
 
     /// Whether the size of its packets may be why it failed.

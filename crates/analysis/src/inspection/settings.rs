@@ -21,6 +21,8 @@ pub(super) struct Setting {
     pub line: Option<usize>,
     /// Whether that line has nothing else, and no syntax depends on it.
     pub stands_alone: bool,
+    /// Whether that line has its value more than once.
+    pub is_repeated: bool,
 }
 
 /// By their whole keys. Of a key that is set twice, the last counts.
@@ -51,8 +53,9 @@ pub(super) fn of(file: &File) -> BTreeMap<String, Setting> {
         let is_all =
             |line: &str| line.trim().starts_with(&name) && line.trim_end_matches(['"', '\'']).ends_with(&value);
         let stands_alone = file.role != Role::Cni && line.is_some_and(|(_, line)| is_all(line));
+        let is_repeated = line.is_some_and(|(_, line)| line.matches(&value).count() > 1);
         let line = line.map(|(number, _)| number);
-        (key, Setting { file: file.path.clone(), role: file.role, name, value, line, stands_alone })
+        (key, Setting { file: file.path.clone(), role: file.role, name, value, line, stands_alone, is_repeated })
     };
     pairs.into_iter().map(setting).collect()
 }
@@ -104,8 +107,10 @@ impl Setting {
             Some(to) => {
                 let [name, old] = [&self.name, &self.value].map(|text| escaped(text, r"\/.*[]^$"));
                 let new = escaped(to, r"\/&");
-                // After its name, or else alone on the line.
-                format!(r"{line}{{s/\({name}[^[:alnum:]]*\){old}/\1{new}/;t;s/{old}/{new}/}}")
+                match self.is_repeated {
+                    true => format!(r"{line}s/\({name}[^[:alnum:]]*\){old}/\1{new}/"),
+                    false => format!("{line}s/{old}/{new}/"),
+                }
             }
             None if self.stands_alone => format!("{line}d"),
             None => return None,

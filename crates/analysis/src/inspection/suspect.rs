@@ -139,7 +139,7 @@ pub(super) fn command<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> Opti
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,".contains(c));
     let quoted = |word: T| match word.as_ref() {
         word if is_plain(word) => Some(word.to_owned()),
-        word => shlex::try_quote(word).ok().map(String::from),
+        word => (!word.contains('\0')).then(|| format!("'{}'", word.replace('\'', r"'\''"))),
     };
     Some(words.into_iter().map(quoted).collect::<Option<Vec<_>>>()?.join(" "))
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe};
+use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe, Protocol};
 
 use super::{
     culprits::Culprits,
@@ -21,7 +21,7 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Fa
     let (mut failures, is_cut_off) = (Vec::<Failure>::new(), has_no_route(round));
     // The places in `failures` of the faults themselves, by the node that they lie on.
     let mut roots: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
-    let mut named: Vec<(&Suspect, Blame)> = Vec::new();
+    let mut named: Vec<(&Suspect, Blame, Option<Protocol>)> = Vec::new();
     let mut layers: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
     round.findings.iter().for_each(|it| layers.entry((it.probe.layer(), it.probe)).or_default().push(it));
     for ((_, layer), findings) in layers {
@@ -40,11 +40,19 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Fa
             };
             let beneath = first_on(Some(&finding.node)).or_else(elsewhere).map(|root| failures[root].blame);
             let suspect = suspects.for_failure(finding, seen).filter(|it| it.support >= support::LOCATES);
-            let same = suspect.and_then(|it| named.iter().find(|(known, _)| known.is(it))).map(|(_, blame)| *blame);
+            let same = suspect.and_then(|it| named.iter().find(|(known, ..)| known.is(it))).map(|(_, blame, _)| *blame);
             let is_another = |root: &Blame| {
-                suspect.is_some_and(|it| it.support >= support::TRACED - 2) && named.iter().any(|(_, its)| its == root)
+                suspect.is_some_and(|it| it.support >= support::TRACED - 2)
+                    && named.iter().any(|(_, its, _)| its == root)
             };
-            let beneath = same.or(beneath.filter(|root| !is_another(root)));
+            // Traffic that fails for no reason of its own, on a node where the like of it has a culprit, fails for that.
+            let is_alike = |(_, root, protocol): &&(_, Blame, _)| {
+                *protocol == seen.protocol && seen.ends().any(|end| root.node == Some(end))
+            };
+            let alike =
+                || named.iter().find(is_alike).filter(|_| seen.protocol.is_some() && suspects.found_nothing(finding));
+            let beneath =
+                same.or(beneath.filter(|root| !is_another(root))).or_else(|| alike().map(|(_, root, _)| *root));
             match beneath.or_else(|| for_want_of_a_route(round, finding, seen).filter(|_| is_cut_off)) {
                 Some(blame) => explained.push(Failure { finding, seen, blame, is_tied: false }),
                 None => unexplained.push((finding, seen)),
@@ -70,7 +78,7 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Fa
         for (place, failure) in failures.iter().enumerate().skip(earlier).filter(|(_, failure)| failure.is_root()) {
             let seen = failure.seen;
             let suspect = suspects.for_failure(failure.finding, seen).filter(|it| it.support >= support::LOCATES);
-            named.extend(suspect.map(|suspect| (suspect, failure.blame)));
+            named.extend(suspect.map(|suspect| (suspect, failure.blame, seen.protocol)));
             if shown.insert((failure.blame, seen.path, seen.protocol, was_too_large(seen), is_degraded(seen))) {
                 roots.entry(failure.blame.node).or_default().push(place);
             }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use nodeproof_model::{Cause, Confidence, Evidence, EvidenceLine, Observation, Probe};
 
 use super::{
-    case::{Case, Match},
+    case::{Case, Match, found},
     causes,
     culprits::kind,
-    failure::{Blame, Failure},
+    failure::{Blame, Failure, is_degraded},
     round::Known,
     suspects::Suspects,
     unknown,
@@ -146,17 +146,23 @@ fn diagnose(case: &Case, suspect: Option<&Suspect>) -> Cause {
     };
     let listed =
         causes::ALL.iter().filter(|cause| !INFERRED.contains(&cause.code) || !suspect.is_some_and(stops_packets));
-    let (code, summary, fix, fit) = match listed.into_iter().find_map(|cause| Some((cause, (cause.fits)(case)?))) {
-        Some((cause, fit)) => (cause.code, cause.summary.to_owned(), cause.fix, fit),
-        None => {
-            let (code, (meaning, fix)) = match suspect {
-                Some(it) => (it.mechanism.into(), it.mechanism.words()),
-                None => (Cause::UNKNOWN, ("The cause is unknown.", case.layer.advice())),
-            };
-            let fit = Match { notes: unknown::notes(case), is_control_plane_s: false };
-            (code, format!("{} {meaning}", unknown::summary(case)), fix, fit)
-        }
-    };
+    // A link that is throttled loses what its queue cannot hold.
+    let is_throttled =
+        suspect.is_some_and(|it| it.mechanism == Mechanism::TrafficLimited && it.culprit.text.contains(" rate "));
+    let throttled = listed.clone().find(|cause| is_throttled && cause.code == "bandwidth-collapse");
+    let throttled = throttled.zip(found(case.failed.iter().all(|seen| is_degraded(seen)), Vec::new()));
+    let (code, summary, fix, fit) =
+        match throttled.or_else(|| listed.into_iter().find_map(|cause| Some((cause, (cause.fits)(case)?)))) {
+            Some((cause, fit)) => (cause.code, cause.summary.to_owned(), cause.fix, fit),
+            None => {
+                let (code, (meaning, fix)) = match suspect {
+                    Some(it) => (it.mechanism.into(), it.mechanism.words()),
+                    None => (Cause::UNKNOWN, ("The cause is unknown.", case.layer.advice())),
+                };
+                let fit = Match { notes: unknown::notes(case), is_control_plane_s: false };
+                (code, format!("{} {meaning}", unknown::summary(case)), fix, fit)
+            }
+        };
     let mut evidence: Vec<String> = Vec::new();
     for line in case.failed.iter().map(ToString::to_string) {
         if evidence.len() < FAILURES_PER_NODE && !evidence.contains(&line) {

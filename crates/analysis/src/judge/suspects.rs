@@ -24,6 +24,13 @@ impl<'a> Suspects<'a> {
             .map(|(_, suspect)| suspect)
     }
 
+    /// Whether a node's failures in a probe were followed, and led to no culprit.
+    pub fn found_nothing(&self, finding: &Finding) -> bool {
+        let is_there = |flow: &Flow| flow.probe == finding.probe && flow.suspected.contains(&finding.node);
+        self.inspection.flows.iter().any(is_there)
+            && !self.found.iter().any(|(flow, it)| is_there(flow) && it.support >= support::LOCATES)
+    }
+
     /// The nodes that a failure lies on, given those that the observations alone would blame. `None` is the cluster.
     pub fn place<'s>(
         &'s self,

@@ -72,14 +72,19 @@ async fn from_host(peers: &Peers<'_>, place: usize, last: Arc<dns::Last>) -> See
     }
 
     let checks = namespace.options.sample_all(checks, 0);
-    let tasks = checks.iter().map(|check| check.task.clone()).collect();
-    let request = Request { deadline_ms: millis(namespace.options.deadlines.network), tasks };
-    let replies = match &namespace.options.in_node {
+    let deadline = namespace.options.deadlines.network;
+    let results = match &namespace.options.in_node {
         Some(in_node) => {
-            let reply = in_node.ask(&node.name, request).await;
-            vec![reply.map_err(|why| harness(&format!("asking the agent in {}", node.name), why))?]
+            let failed = |why| harness(&format!("asking the agent in {}", node.name), why);
+            let ask = |request| in_node.ask(&node.name, request).map_ok(|reply| reply.results).map_err(failed);
+            namespace.options.carry_out(deadline, (&node.name, &checks), ask).await?
         }
-        None => one_shot::run(namespace, &node.name, one_shot::Network::Host, request).await?,
+        None => {
+            let request =
+                Request { deadline_ms: millis(deadline), tasks: checks.iter().map(|it| it.task.clone()).collect() };
+            let replies = one_shot::run(namespace, &node.name, one_shot::Network::Host, request).await?;
+            replies.into_iter().flat_map(|reply| reply.results).collect()
+        }
     };
-    check::observe(checks, (&node.name, &node.failed), replies.into_iter().flat_map(|reply| reply.results).collect())
+    check::observe(checks, (&node.name, &node.failed), results)
 }

@@ -2,8 +2,9 @@
 
 use std::{sync::OnceLock, time::Duration};
 
+use futures::FutureExt;
 use nodeproof_agent::{
-    HTTP_PORT, greeting,
+    HTTP_PORT, TaskResult, greeting,
     measure::{Answer, converge, sample},
 };
 use nodeproof_model::{ErrorKind, Protocol, text};
@@ -51,10 +52,19 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
             Err(_) => Err(ErrorKind::ReplyTimeout.error(format!("the API server got no answer in {PATIENCE:?}"))),
         }
     };
-    let converged = converge(namespace.options.deadlines.network, false, attempt).await;
+    let observe = |result: TaskResult| {
+        let mut seen = result.observe(Path::ApiToPod, std::net::SocketAddr::new(pod.ip, HTTP_PORT).to_string());
+        (seen.target_node, seen.address, seen.protocol) = (Some(node.name.clone()), Some(pod.ip), Some(Protocol::Tcp));
+        seen
+    };
+    let (deadline, until) = (namespace.options.deadlines.network, |deadline| converge(deadline, false, attempt));
+    let converged = match &namespace.options.waits {
+        Some(waits) => {
+            let request = [observe(TaskResult::of(Ok(String::new())))];
+            waits.patiently(deadline, &request, |_, deadline| until(deadline).map(|it| Ok(vec![it]))).await?.remove(0)
+        }
+        None => until(deadline).await,
+    };
     refusal.get().map_or(Ok(()), |why| Err(skip(why)))?;
-    let result = sample(converged, namespace.options.light_sampling(), attempt).await;
-    let mut seen = result.observe(Path::ApiToPod, std::net::SocketAddr::new(pod.ip, HTTP_PORT).to_string());
-    (seen.target_node, seen.address, seen.protocol) = (Some(node.name.clone()), Some(pod.ip), Some(Protocol::Tcp));
-    Ok(vec![seen])
+    Ok(vec![observe(sample(converged, namespace.options.light_sampling(), attempt).await)])
 }

@@ -1,16 +1,18 @@
 //! The privileged pods by which someone else's nodes are inspected.
 
 use std::{
+    collections::HashMap,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::{ContainerState, Namespace, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{ContainerState, Event, Namespace, Pod, Secret, ServiceAccount};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     Api, Client,
-    api::{AttachParams, PostParams},
+    api::{AttachParams, ListParams, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
 use nodeproof_agent::{Answer, PATH_IN_IMAGE, Question};
@@ -19,7 +21,10 @@ use nodeproof_node::{State, Trace, Watch};
 use nodeproof_probe::{Options, hidden};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::{io::AsyncReadExt, sync::OnceCell};
+use tokio::{
+    io::AsyncReadExt,
+    sync::{Mutex, OnceCell},
+};
 
 use super::line::Pipes;
 use crate::explained;
@@ -37,12 +42,21 @@ pub(crate) struct Pods {
     namespace: String,
     may_exist: AtomicBool,
     opened: OnceCell<Result<(), String>>,
+    /// By node, the pod that waits there for an exec.
+    waiting: Mutex<HashMap<String, Pod>>,
 }
 
 impl Pods {
     pub fn new(client: Client, mut options: Options) -> Pods {
         let namespace = hidden::of_inspection(&options.settle_namespace());
-        Pods { client, options, namespace, may_exist: AtomicBool::new(false), opened: OnceCell::new() }
+        Pods {
+            client,
+            options,
+            namespace,
+            may_exist: AtomicBool::new(false),
+            opened: OnceCell::new(),
+            waiting: Mutex::default(),
+        }
     }
 
     async fn create<K>(api: Api<K>, object: Value) -> Result<K>
@@ -50,9 +64,14 @@ impl Pods {
         K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + DeserializeOwned + serde::Serialize,
     {
         let (doing, object) = (format!("creating a {}", K::kind(&())), serde_json::from_value(object)?);
-        within(PATIENCE, "waiting for an answer", async { Ok(api.create(&PostParams::default(), &object).await?) })
-            .await
-            .context(doing)
+        let create = async {
+            match api.create(&PostParams::default(), &object).await {
+                // An earlier call that was dropped halfway has made it.
+                Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(object.clone()),
+                made => Ok(made?),
+            }
+        };
+        within(PATIENCE, "waiting for an answer", create).await.context(doing)
     }
 
     fn api<K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
@@ -112,8 +131,8 @@ impl Pods {
         });
         let pod = Pods::create(self.api::<Pod>(), json!({ "metadata": { "generateName": "inspect-" }, "spec": spec }))
             .await?;
-        let only_it =
-            watcher::Config::default().fields(&format!("metadata.name={}", pod.metadata.name.unwrap_or_default()));
+        let name = pod.metadata.name.unwrap_or_default();
+        let only_it = watcher::Config::default().fields(&format!("metadata.name={name}"));
         let wait = async {
             let mut changes = Box::pin(watcher(self.api::<Pod>(), only_it).applied_objects());
             while let Some(pod) = changes.try_next().await? {
@@ -124,13 +143,35 @@ impl Pods {
             }
             bail!("the watch has ended")
         };
-        within(self.options.deadlines.pod_start / 2, "waiting for it", wait)
+        let either = async {
+            tokio::select! {
+                started = wait => started,
+                why = self.sandbox_failure(&name) => Err(anyhow!("{why:.400}")),
+            }
+        };
+        within(self.options.deadlines.pod_start / 2, "waiting for it", either)
             .await
             .context("the node did not run the inspecting pod")
     }
 
+    /// Only events tell of it. It never ends if there is none.
+    async fn sandbox_failure(&self, pod: &str) -> String {
+        let about = ListParams::default().fields(&format!("involvedObject.name={pod},reason=FailedCreatePodSandBox"));
+        loop {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            if let Some(event) = self.api::<Event>().list(&about).await.into_iter().flatten().next() {
+                return event.message.unwrap_or_default();
+            }
+        }
+    }
+
     pub async fn exec(&self, node: &str) -> Result<Pipes> {
-        let pod = self.start(node, &[&["wait"]], |state| state.running.is_some()).await?;
+        let known = self.waiting.lock().await.get(node).filter(|pod| has_time_left(pod)).cloned();
+        let pod = match known {
+            Some(pod) => pod,
+            None => self.start(node, &[&["wait"]], |state| state.running.is_some()).await?,
+        };
+        self.waiting.lock().await.insert(node.to_owned(), pod.clone());
         let params = AttachParams::default().stdin(true).max_stdout_buf_size(256 << 10);
         let (api, name) = (self.api::<Pod>(), pod.metadata.name.unwrap_or_default());
         let exec = async { Ok(api.exec(&name, [PATH_IN_IMAGE, "node"], &params).await?) };
@@ -154,6 +195,12 @@ impl Pods {
             _ => bail!("exec does not work, and the inspecting pod left no readable message"),
         }
     }
+}
+
+/// A soak may come between two uses of a pod.
+fn has_time_left(pod: &Pod) -> bool {
+    let age = |since: &Time| k8s_openapi::jiff::Timestamp::now().duration_since(since.0).unsigned_abs();
+    pod.metadata.creation_timestamp.as_ref().is_some_and(|since| age(since) < LIFETIME / 2)
 }
 
 fn states(pod: &Pod) -> impl Iterator<Item = &ContainerState> {

@@ -5,7 +5,15 @@ use nodeproof_model::{Cni, FaultKind};
 use nodeproof_provision::faults::{self, Target};
 
 use super::subject::Subject;
-use crate::faults::flags_to_show;
+
+/// Some show only in a soak.
+pub fn flags_to_show(code: &str) -> &'static str {
+    match code {
+        "idle-connections-cut" => "--soak 15s --only soak",
+        "volume-updates-stall" => "--soak 1s --only volume-updates",
+        _ => "",
+    }
+}
 
 /// Words that the culprit's place and text have to have between them.
 pub fn expected(code: &str, cni: Cni) -> Vec<String> {

@@ -1,11 +1,11 @@
 //! The first worker of a shared cluster, as someone with only a kubeconfig checks it.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use nodeproof_e2e::built;
 use nodeproof_model::{Cni, Culprit, Run, Verdict};
-use nodeproof_provision::{Node, cluster::volumes, network::outside};
+use nodeproof_provision::{Node, cluster::volumes, inspect::settle, network::outside};
 use nodeproof_runner::Agent;
 use serde_json::{Value, json};
 
@@ -77,6 +77,11 @@ impl Subject {
 
     /// The kubelet reads its decoy only if `work` restarts it, but the file differs all the same.
     pub async fn with_decoys<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        // An earlier fault may have had the node's system pods start again.
+        let Healthy { cluster, access, .. } = self.healthy;
+        settle::system_pods(cluster, &access.client, std::slice::from_ref(&self.node.name), Duration::from_mins(2))
+            .await?;
+        self.script("timeout 50 sh -c 'until pgrep -x kube-proxy; do sleep 0.2; done'").await?;
         self.script(DECOYS).await?;
         let outcome = work.await;
         self.script(WITHOUT_DECOYS).await.and(outcome)

@@ -14,6 +14,8 @@ pub struct Fault {
     repair: String,
     /// Words that the culprit has to have.
     expect: Vec<String>,
+    /// Those that it has in their place, where the fault keeps the inspecting pod from starting too.
+    reported: Option<Vec<String>>,
 }
 
 pub fn of(cni: Cni) -> Vec<Fault> {
@@ -26,7 +28,12 @@ pub async fn has_its_culprit(cni: Cni, fault: Fault) -> Result<()> {
     let flags = subject.supplies().await?;
     let named = async {
         subject.script(&fault.inject).await?;
-        subject.undo(&subject.culprit(&subject.check(&flags).await?, &fault.expect)?, &flags).await
+        subject
+            .undo(
+                &subject.culprit(&subject.check(&flags).await?, fault.reported.as_ref().unwrap_or(&fault.expect))?,
+                &flags,
+            )
+            .await
     };
     subject.with_decoys(async { named.await.and(subject.script(&fault.repair).await.map(drop)) }).await
 }

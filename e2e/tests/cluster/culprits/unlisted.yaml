@@ -237,10 +237,9 @@
 - name: leftover-cni-config-wins
   networks: [routed, calico]
   inject: |
-    echo '{"cniVersion": "0.3.1", "name": "weave", "plugins": [{"type": "weave-net", "hairpinMode": true}]}' >/etc/cni/incoming
-    mv /etc/cni/incoming "${CNI_CONFIG%/*}/00-weave.conflist"
+    echo '{"cniVersion": "0.3.1", "name": "weave", "plugins": [{"type": "weave-net", "hairpinMode": true}]}' >"${CNI_CONFIG%/*}/00-weave.conflist"
   repair: |
-    rm -f /etc/cni/incoming "${CNI_CONFIG%/*}/00-weave.conflist"
+    rm -f "${CNI_CONFIG%/*}/00-weave.conflist"
   culprit: The leftover CNI config 00-weave.conflist sorts before the cluster's, and names a plugin that is not installed.
   expect: [00-weave.conflist]
 
@@ -257,6 +256,7 @@
     if [ -e $s ]; then cp -p $s /etc/containerd/config.toml; systemctl restart containerd; rm $s; fi
   culprit: The sandbox_image of containerd's config names an image that the node lacks, in a local registry that does not exist.
   expect: [sandbox_image]
+  reported: ["localhost:5000/mirror/pause"]
 
 - name: kube-proxy-suspended
   networks: [routed, calico]

@@ -13,12 +13,11 @@ pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
         for (chain, rule, is_traced) in traced.chain(counted) {
             let met = Met { view, chain, rule };
             let supports = rule.iter().flat_map(|rule| rule.effects.iter().map(|it| weigh(scene, chain, rule, *it)));
-            let Some(support) = supports.max().flatten() else { continue };
-            if !met.is_managed() && met.on_peer() == Peer::Lacks {
-                let suspect = met.suspect(Mechanism::PacketRewritten);
-                all.push(if is_traced { suspect.traced(support) } else { suspect.differs(support.min(ON_PATH)) });
-            } else if scene.got_through() && view.is_suspected && is_traced {
-                all.extend(allowing_policy(&met));
+            match supports.max().flatten().filter(|_| !met.is_managed() && met.on_peer() == Peer::Lacks) {
+                Some(support) if is_traced => all.push(met.suspect(Mechanism::PacketRewritten).traced(support)),
+                Some(support) => all.push(met.suspect(Mechanism::PacketRewritten).differs(support.min(ON_PATH))),
+                None if scene.got_through() && view.is_suspected && is_traced => all.extend(allowing_policy(&met)),
+                None => {}
             }
         }
     }
@@ -52,7 +51,9 @@ fn weigh(scene: &Scene, chain: &ChainId, rule: &Rule, effect: Effect) -> Option<
 /// Calico has a chain for each policy, and marks there what the policy allows.
 fn allowing_policy(met: &Met) -> Option<Suspect> {
     let is_of_a_policy = ["cali-pi-", "cali-po-"].iter().any(|start| met.chain.name.starts_with(start));
-    let allows = met.rule.is_some_and(|rule| rule.does(Effect::Mark) || rule.does(Effect::Accept));
-    let suspect = || met.suspect(Mechanism::PacketRewritten).traced(ON_PATH);
-    (is_of_a_policy && allows).then(suspect)
+    let rule = met.rule.filter(|rule| is_of_a_policy && (rule.does(Effect::Mark) || rule.does(Effect::Accept)))?;
+    let mut suspect = met.suspect(Mechanism::SettingDiffers).traced(ON_PATH);
+    // Its comment has the policy's kind and name.
+    suspect.culprit.text = format!("{} allows it", rule.comment.as_ref().unwrap_or(&rule.text));
+    Some(suspect)
 }

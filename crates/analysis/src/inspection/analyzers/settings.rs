@@ -1,4 +1,4 @@
-//! A setting or a sysctl that differs from the peer's, where the error names it or it bears on what failed.
+//! A setting, a sysctl or a limit that differs from the peer's, where the error names it or it bears on what failed.
 
 use nodeproof_node::Role;
 
@@ -10,7 +10,8 @@ use crate::inspection::{
     settings::{Setting, restart},
 };
 
-const PARTS: [Part; 5] = [Part::Sysctl, Part::CniConfig, Part::KubeletSetting, Part::RuntimeSetting, Part::Resolver];
+const PARTS: [Part; 6] =
+    [Part::CgroupLimit, Part::Sysctl, Part::CniConfig, Part::KubeletSetting, Part::RuntimeSetting, Part::Resolver];
 /// A limit on processes or open files from which no probe fails.
 const ROOMY: u64 = 4096;
 
@@ -30,13 +31,12 @@ fn support(scene: &Scene, pair: &Pair) -> Option<u8> {
     let own = pair.own.as_ref().and_then(|entry| entry.setting.as_ref());
     let is_named =
         |it: &Setting| it.value.len() > 5 && it.value.contains(['/', '.', '-']) && scene.message().contains(&it.value);
-    let is_roomy = |it: &Setting| {
-        it.value.split(':').all(|part| part == "infinity" || part.parse().is_ok_and(|it: u64| it >= ROOMY))
-    };
+    let value = own.map(|it| it.value.as_str()).or_else(|| Some(pair.own.as_ref()?.shown.rsplit_once(" = ")?.1));
+    let is_roomy = |it: &str| it.split(':').all(|part| part.parse().ok().is_none_or(|it: u64| it >= ROOMY));
     let is_of_a_limit = matches!(scene.seen.path, Path::Threads | Path::OpenFiles);
     match bears_on(scene, pair.part, &pair.key) {
         _ if own.is_some_and(is_named) => Some(DECISIVE + 3),
-        true if is_of_a_limit && own.is_none_or(is_roomy) => None,
+        true if is_of_a_limit && value.is_none_or(is_roomy) => None,
         true => Some(RELEVANT),
         false => None,
     }
@@ -55,6 +55,11 @@ fn suspect(view: &View, Pair { part, key, own, peer_s }: &Pair) -> Option<Suspec
             let (name, value) = (sysctl_name(key), view.peer?.state.sysctls.get(key)?);
             let undo = command(["sysctl", "-w", &format!("{name}={value}")]);
             new(&name, quote).noting(view.of_peer(format!("has {value}"))).undone_by(undo)
+        }
+        _ if *part == Part::CgroupLimit => {
+            let value = view.peer?.state.cgroups.get(key)?;
+            let undo = command([value]).zip(command([key])).map(|(value, file)| format!("echo {value} > {file}"));
+            new(key, quote).noting(view.of_peer(format!("has {value}"))).undone_by(undo)
         }
         _ if key == FILE_IN_USE => {
             let next_is_right = |its: &str| {

@@ -10,11 +10,15 @@ type Topic = (fn(&Scene) -> bool, &'static [Part], &'static str);
 
 const KUBELET: &[Part] = &[Part::KubeletSetting];
 const BOTH: &[Part] = &[Part::KubeletSetting, Part::RuntimeSetting];
+const CGROUP: &[Part] = &[Part::CgroupLimit];
 const CNI: &[Part] = &[Part::CniConfig];
 const SYSCTL: &[Part] = &[Part::Sysctl];
 
 const TOPICS: &[Topic] = &[
     (|it| it.seen.path == Path::Threads, BOTH, "pids tasksmax nproc"),
+    (|it| it.seen.path == Path::Threads || it.says(&["fork", "thread"]), CGROUP, "pidsmax"),
+    (|it| it.seen.failed_with(ErrorKind::Slow), CGROUP, "cpumax cfsquota"),
+    (|it| it.says(&["oom", "memory", "exit 137"]), CGROUP, "memorymax memoryhigh limitinbytes"),
     (|it| it.seen.path == Path::OpenFiles, BOTH, "nofile ulimit"),
     (|it| it.seen.path == Path::MemoryLimit, BOTH, "cgroup"),
     (|it| it.flow.probe == Probe::VolumeUpdates, KUBELET, "syncfrequency changedetection"),
@@ -60,7 +64,7 @@ const TOPICS: &[Topic] = &[
     (|it| it.is_about_size(), CNI, "mtu"),
     (|it| it.flow.probe == Probe::PodNetwork && it.is_cut(), CNI, "fileinuse subnet routes gateway sysctl"),
     (|it| it.seen.path == Path::IdleConnection, SYSCTL, "tcptimeoutestablished"),
-    (|it| it.seen.protocol == Some(Protocol::Udp) && it.is_through_a_service(), SYSCTL, "udptimeout"),
+    (|it| it.seen.protocol == Some(Protocol::Udp) && it.is_through_a_service() && it.is_cut(), SYSCTL, "udptimeout"),
     (|it| it.is_through_a_service() && it.is_cut(), SYSCTL, "bridgenfcallip tcptimeoutsyn"),
     (
         |it| it.views.iter().any(|view| view.node.state.conntrack.is_some_and(|it| it.count >= it.most - it.most / 20)),
@@ -68,7 +72,11 @@ const TOPICS: &[Topic] = &[
         "conntrackmax",
     ),
     (|it| it.is_about_size(), SYSCTL, "pmtu ipfrag ip6frag"),
-    (|it| it.says(&["assign requested address", "address not available"]), SYSCTL, "localportrange reservedports"),
+    (
+        |it| it.says(&["assign requested address", "address not available", "address already in use"]),
+        SYSCTL,
+        "localportrange reservedports",
+    ),
     (
         |it| it.views.iter().flat_map(|view| &view.trace.sightings).any(|(_, packet)| packet.hops_left <= 1),
         SYSCTL,

@@ -1,0 +1,147 @@
+//! Requests that have not worked yet, shown to a caller who may find that they never will.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use nodeproof_agent::TaskResult;
+use nodeproof_model::Observation;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{Seen, poll::millis};
+
+/// The part of its deadline that a request gets before it is shown as stuck.
+const UNQUESTIONED: u32 = 3;
+const PACE: Duration = Duration::from_millis(200);
+/// A request that has not been tried again for so long has ended.
+const RECENT: Duration = Duration::from_millis(2500);
+
+type Hopeless = Box<dyn Fn(&Observation) -> bool + Send>;
+
+#[derive(Default)]
+struct Board {
+    /// Each with whether it is a pod's, and its node.
+    addresses: Vec<(IpAddr, bool, String)>,
+    stuck: Vec<(Instant, Observation)>,
+    hopeless: Vec<Hopeless>,
+}
+
+/// Clones share what they know.
+#[derive(Clone, Default)]
+pub struct Waits(Arc<Mutex<Board>>);
+
+impl std::fmt::Debug for Waits {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Waits")
+    }
+}
+
+impl Waits {
+    fn board(&self) -> MutexGuard<'_, Board> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn begin(&self, addresses: Vec<(IpAddr, bool, String)>) {
+        *self.board() = Board { addresses, ..Board::default() };
+    }
+
+    /// Of the probe pods and of the nodes: each with whether it is a pod's, and its node.
+    pub fn addresses(&self) -> Vec<(IpAddr, bool, String)> {
+        self.board().addresses.clone()
+    }
+
+    /// Those that are still being tried.
+    pub fn stuck(&self) -> Vec<Observation> {
+        let Board { stuck, hopeless, .. } = &*self.board();
+        let open = stuck.iter().filter(|(at, seen)| at.elapsed() < RECENT && !hopeless.iter().any(|is| is(seen)));
+        open.map(|(_, seen)| seen.clone()).collect()
+    }
+
+    /// From now on, such a request is given up once it is stuck.
+    pub fn give_up(&self, is_hopeless: impl Fn(&Observation) -> bool + Send + 'static) {
+        self.board().hopeless.push(Box::new(is_hopeless));
+    }
+
+    /// Gives whether it is worth another try.
+    fn show(&self, seen: &Observation) -> bool {
+        let Board { stuck, hopeless, .. } = &mut *self.board();
+        stuck.retain(|(at, known)| at.elapsed() < RECENT && known != seen);
+        stuck.push((Instant::now(), seen.clone()));
+        !hopeless.iter().any(|is| is(seen))
+    }
+
+    /// Like one `ask` of all requests to the deadline. It is given the places of those to try, and for how long.
+    pub(crate) async fn patiently<F: Future<Output = Seen<Vec<TaskResult>>>>(
+        &self,
+        deadline: Duration,
+        requests: &[Observation],
+        ask: impl Fn(Vec<usize>, Duration) -> F,
+    ) -> Seen<Vec<TaskResult>> {
+        let (start, mut open) = (Instant::now(), Vec::from_iter(0..requests.len()));
+        let mut all = ask(open.clone(), deadline / UNQUESTIONED).await?;
+        // One that has got as far as a measurement has worked.
+        let is_stuck = |it: &TaskResult| it.end.is_err() && it.sample.is_none();
+        let mut began = start;
+        loop {
+            open.retain(|place| all.get(*place).is_some_and(is_stuck) && self.show(&requests[*place]));
+            if open.is_empty()
+                || began > start && began.duration_since(start) + 5 * PACE >= deadline && start.elapsed() >= deadline
+            {
+                break;
+            }
+            sleep_until(began + PACE).await;
+            began = Instant::now();
+            for (place, later) in open.iter().zip(ask(open.clone(), Duration::ZERO).await?) {
+                let (earlier, elapsed_ms) = (&all[*place], millis(began - start) + later.elapsed_ms);
+                let stalled_ms =
+                    [earlier.stalled_ms, later.stalled_ms].into_iter().flatten().reduce(u64::saturating_add);
+                all[*place] =
+                    TaskResult { attempts: earlier.attempts + later.attempts, elapsed_ms, stalled_ms, ..later };
+            }
+        }
+        // A stall counts against the whole wait, as it does in one request.
+        for result in all.iter_mut().filter(|it| it.sample.is_none()) {
+            result.stalled_ms = result.stalled_ms.filter(|stall| result.end.is_err() && 3 * stall > result.elapsed_ms);
+        }
+        Ok(all)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodeproof_model::{ErrorKind, Path};
+
+    use super::*;
+
+    /// Three requests: one works at once, one after 9 s, and one never. An attempt that fails takes a second.
+    async fn results(waits: &Waits) -> Vec<(bool, u64)> {
+        let (start, requests) =
+            (Instant::now(), ["0", "9", "99"].map(|it| Observation::new(Path::CrossNode, it, Ok(String::new()))));
+        let ask = |places: Vec<usize>, deadline: Duration| {
+            let works = |place: &usize| start.elapsed().as_secs() >= requests[*place].target.parse().unwrap();
+            let (ends, wait) = (Vec::from_iter(places.iter().map(works)), deadline.max(Duration::from_secs(1)));
+            async move {
+                tokio::time::sleep(wait).await;
+                let failed =
+                    TaskResult { elapsed_ms: millis(wait), ..TaskResult::of(Err(ErrorKind::ConnectTimeout.error(""))) };
+                Ok(ends
+                    .iter()
+                    .map(|works| if *works { TaskResult::of(Ok(String::new())) } else { failed.clone() })
+                    .collect())
+            }
+        };
+        let all = waits.patiently(Duration::from_secs(15), &requests, ask).await.unwrap();
+        all.iter().map(|it| (it.end.is_ok(), it.elapsed_ms / 1000)).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_gets_its_whole_deadline_unless_it_is_itself_given_up() {
+        let waits = Waits::default();
+        assert_eq!(results(&waits).await, [(true, 0), (true, 9), (false, 15)]);
+        assert_eq!(Vec::from_iter(waits.stuck().into_iter().map(|it| it.target)), ["99"]);
+        waits.give_up(|seen| seen.target == "99");
+        assert_eq!(results(&waits).await, [(true, 0), (true, 9), (false, 5)]);
+    }
+}
