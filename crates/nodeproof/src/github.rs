@@ -106,6 +106,12 @@ mod tests {
     }
 
     #[test]
+    fn an_annotation_has_the_culprit_as_text() {
+        let [line] = annotations(&crate::report::tests::with_culprit("drop\n::stop")).try_into().unwrap();
+        assert!(line.contains("%0ACulprit: chain c: drop%0A::stop (traced)%0AUndo: nft delete "), "{line}");
+    }
+
+    #[test]
     fn a_long_summary_loses_whole_lines() {
         assert_eq!(fit("one\ntwo\nthree\n", 10), "one\ntwo\n\nThe rest is in the run's summary.md.\n");
     }

@@ -104,7 +104,7 @@ impl Options {
     }
 }
 
-/// The tasks that have failed from one node, each with what it saw.
+/// The tasks that have failed from one pod or node, each with what it saw.
 #[derive(Default)]
 pub(crate) struct Failed(Mutex<Vec<(Observation, Task)>>);
 

@@ -51,6 +51,7 @@ pub(crate) struct ProbedNode {
     pub prepared: HashMap<Probe, Seen<Extras>>,
     /// Taken by whoever fills the node's link.
     pub transferring: tokio::sync::Mutex<()>,
+    /// From the node itself, or from one-shot pods.
     pub failed: Failed,
     pub _holds: Vec<Hold>,
 }
@@ -87,6 +88,7 @@ pub(crate) struct Running {
     /// In a dual-stack cluster, its address of the other family.
     pub second_ip: Option<IpAddr>,
     pub exec: Exec,
+    pub failed: Arc<Failed>,
 }
 
 impl Running {
@@ -170,7 +172,7 @@ impl ProbedNode {
             results.map_err(|why| harness(&format!("asking the agent on {}", self.name), why))
         };
         let results = namespace.options.carry_out(deadline, (&self.name, &checks), ask).await?;
-        check::observe(checks, (&self.name, &self.failed), results)
+        check::observe(checks, (&self.name, &pod.failed), results)
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use nodeproof_agent::{HTTP_PORT, Request, Task};
-use nodeproof_model::{Observation, Path};
+use nodeproof_model::Observation;
 
 use crate::{namespace::ProbeNamespace, probed_node::ProbedNode, session::Session};
 
@@ -56,13 +56,14 @@ impl Resend {
 
     /// What an agent was asked to do, when it saw this failure.
     pub fn task_of(&self, seen: &Observation) -> Option<Task> {
-        self.on(seen.source_node.as_deref()?)?.1.failed.task_of(seen)
+        let (_, node) = self.on(seen.source_node.as_deref()?)?;
+        [&*node.client.failed, &node.server.failed, &node.failed].iter().find_map(|failed| failed.task_of(seen))
     }
 
     /// Gives the end of the request, once the pod that saw the failure has begun it.
     pub async fn in_pod(&self, seen: &Observation, request: Request) -> Option<impl Future<Output = ()> + use<>> {
         let (namespace, node) = self.on(seen.source_node.as_deref()?).filter(|(_, node)| node.has_exec)?;
-        let pod = if seen.path == Path::PolicyEgress { node.server.clone() } else { node.client.clone() };
+        let pod = [&node.client, &node.server].into_iter().find(|pod| pod.failed.task_of(seen).is_some())?.clone();
         let ask = move |request| {
             let (namespace, pod) = (namespace.clone(), pod.clone());
             async move { drop(pod.exec.ask(&namespace, &pod.name, &request).await) }

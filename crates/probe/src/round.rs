@@ -133,7 +133,8 @@ impl Round<'_> {
                 tokio::select! {
                     biased;
                     up = &mut up => ready(up).and_then(|()| seen).await,
-                    seen = &mut seen => up.await.and(seen),
+                    // A probe that does not apply does not hold up the next.
+                    seen = &mut seen => if matches!(seen, Err(Outcome::Skipped { .. })) { seen } else { up.await.and(seen) },
                 }
             };
             self.recorder.attempt(declared, (name, role), work, &pods).await;

@@ -49,3 +49,21 @@ impl Store {
         replace(&path, &json.map_err(at(&path))?).map(|()| note)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_from_before_culprits_is_found_and_changed_under_any_kind_of_culprit() {
+        let root = tempfile::tempdir().unwrap();
+        let (store, note) = (Store::new(root.path()), |text: &str| Note { text: text.into(), ..Note::default() });
+        let old = store.set_note("cause.api.api-blocked-for-pods", note("known")).unwrap();
+        assert_eq!(store.note("cause.api.api-blocked-for-pods.route").unwrap(), Some(old.clone()));
+        assert_eq!(store.note("cause.api.other.route").unwrap(), None);
+        store
+            .set_note("cause.api.api-blocked-for-pods.route", Note { updated_at: old.updated_at, ..note("") })
+            .unwrap();
+        assert_eq!(store.note("cause.api.api-blocked-for-pods").unwrap(), None);
+    }
+}

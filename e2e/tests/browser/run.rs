@@ -165,3 +165,19 @@ async fn a_later_release_s_names_are_shown() -> Result<()> {
     page.go("/").await?;
     page.shows("main", "cilium").await
 }
+
+#[tokio::test]
+async fn a_culprit_is_shown_as_text_and_leads_to_its_line() -> Result<()> {
+    let (sandbox, mut run) = (Sandbox::with_fixtures()?, fixture(Verdict::Fail)?);
+    let title = format!("Packet rules in other tables on {}", run.workers[0].name);
+    let (node, evidence) = (&run.workers[0].name, serde_json::json!({ "title": title, "line": 52 }));
+    let culprit =
+        serde_json::json!({ "node": node, "text": "<b>drop</b>", "undo": "nft delete it", "evidence": evidence });
+    run.causes[0].culprit = serde_json::from_value(culprit)?;
+    sandbox.put(&run)?;
+    let page = Page::open(&sandbox, &format!("/runs/{}", run.id)).await?;
+    page.shows(".culprit", "<b>drop</b>").await?;
+    page.shows(".cause", "nft delete it").await?;
+    page.click(".culprit a").await?;
+    page.shows(".line.chosen", "tcp dport 6443 drop").await
+}

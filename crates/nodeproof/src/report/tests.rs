@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nodeproof_model::{Run, Verdict};
 
-use super::{junit, markdown};
+use super::{junit, markdown, terminal};
 
 const NASTY: &str = "</failure><b>]]>&amp;\"\x1b[31m\0\u{ffff}\n# [a](b) | `c`";
 
@@ -13,8 +13,46 @@ pub fn failed() -> Run {
     serde_json::from_str(record).expect("a fixture is a run")
 }
 
-fn nasty() -> Run {
+/// Its culprit's text is `text`.
+pub fn with_culprit(text: &str) -> Run {
     let mut run = failed();
+    let evidence = serde_json::json!({ "title": "Packet rules in other tables on demo-worker", "line": 4 });
+    let culprit = serde_json::json!({
+        "kind": "firewall-rule", "node": "demo-worker", "where": "chain c", "text": text, "confidence": "traced",
+        "undo": format!("nft delete {text}"), "evidence": evidence,
+    });
+    run.causes[0].culprit = serde_json::from_value(culprit).expect("it is a culprit");
+    run
+}
+
+#[test]
+fn a_culprit_is_in_every_report_with_its_undo_and_its_line() {
+    let run = with_culprit("drop");
+    let junit = cases(&run).into_iter().filter_map(|(_, failure)| Some(failure?.1)).collect();
+    for text in [terminal::run(&run), markdown::render(&run).replace('\\', ""), junit] {
+        for part in [
+            "chain c: drop (traced)",
+            "nft delete drop",
+            "evidence/014-packet-rules-in-other-tables-on-demo-worker.txt:4",
+        ] {
+            assert!(text.contains(part), "{part}: {text}");
+        }
+    }
+    assert_eq!(nodeproof_analysis::signature::symptoms(&run)[0].id, "cause.api.api-blocked-for-pods.firewall-rule");
+}
+
+#[test]
+fn only_a_cluster_that_was_not_inspected_is_told_of_the_flag() {
+    let mut run = failed();
+    assert!(!terminal::run(&run).contains("--inspect"));
+    run.plan.foreign = true;
+    assert!(terminal::run(&run).contains("With --inspect, "));
+    run.steps[0].name = nodeproof_model::Step::INSPECT.to_owned();
+    assert!(!terminal::run(&run).contains("--inspect"));
+}
+
+fn nasty() -> Run {
+    let mut run = with_culprit(NASTY);
     (run.scenario, run.causes[0].summary, run.error) = (NASTY.into(), NASTY.into(), Some(NASTY.into()));
     (run.plan.workers[0].pool, run.steps[0].name) = (NASTY.into(), NASTY.into());
     run.steps.extend(run.steps.clone());

@@ -44,7 +44,10 @@ pub(crate) async fn start(
     let mut ips = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten()).flat_map(|one| one.ip.parse());
     let ip = ips.next().ok_or_else(|| harness(&format!("reading pod {name}"), "it is ready and has no address"))?;
     let (name, uid) = (name.to_owned(), pod.uid().unwrap_or_default());
-    Ok((seen, Some(Running { name, uid, ip, second_ip: ips.next(), exec: Default::default() })))
+    Ok((
+        seen,
+        Some(Running { name, uid, ip, second_ip: ips.next(), exec: Default::default(), failed: Default::default() }),
+    ))
 }
 
 /// Creates any pod, and gives it if it is placed and `has_started` in time.

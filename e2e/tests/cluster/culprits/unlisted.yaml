@@ -285,3 +285,287 @@
     rm -f $s
   culprit: The pids.max of the cgroup kubelet-kubepods.slice leaves all of the node's pods only 250 more tasks between them.
   expect: [kubepods, pids.max]
+
+# A second batch, written in the same way once the first had been tried.
+
+- name: ipsec-policy-without-tunnel
+  networks: [routed, calico]
+  inject: |
+    ip xfrm policy add src "$PODS" dst "$PODS" dir fwd priority 2080 tmpl proto esp mode transport reqid 4711 level required
+  repair: |
+    ip xfrm policy delete src "$PODS" dst "$PODS" dir fwd 2>/dev/null || true
+  culprit: A leftover IPsec (xfrm) policy requires ESP of all that is forwarded between pods, so their plain packets are dropped.
+  expect: [xfrm, policy]
+
+- name: bpf-filter-drops-web-port
+  networks: [routed, calico]
+  inject: |
+    tc qdisc add dev "$UPLINK" ingress
+    tc filter add dev "$UPLINK" parent ffff: protocol ip prio 20 bpf da \
+      bytecode '6,48 0 0 23,21 0 3 6,40 0 0 36,21 0 1 8080,6 0 0 2,6 0 0 0'
+  repair: |
+    tc qdisc del dev "$UPLINK" ingress 2>/dev/null || true
+  culprit: A direct-action BPF classifier on the ingress of the pod uplink drops TCP for port 8080.
+  expect: [bpf, ingress]
+
+- name: pod-queue-holds-nothing
+  networks: [routed, calico]
+  inject: |
+    tc qdisc add dev "$UPLINK" root handle 4: htb
+    tc class add dev "$UPLINK" parent 4: classid 4:20 htb rate 10gbit quantum 60000
+    tc qdisc add dev "$UPLINK" parent 4:20 handle 420: pfifo limit 0
+    tc filter add dev "$UPLINK" parent 4: protocol ip u32 match ip dst "$PODS" flowid 4:20
+  repair: |
+    tc qdisc del dev "$UPLINK" root 2>/dev/null || true
+  culprit: The pfifo queue for pod traffic on the pod uplink has a limit of 0 packets, so it drops all that it is given.
+  expect: [pfifo]
+
+- name: large-udp-taken-for-attack
+  networks: [routed, calico]
+  inject: |
+    nft -f - <<'RULES'
+    table netdev ddosguard {
+      chain amplification {
+        type filter hook ingress device "eth0" priority -500;
+        ip protocol udp udp length > 900 drop
+      }
+    }
+    RULES
+  repair: |
+    nft delete table netdev ddosguard 2>/dev/null || true
+  culprit: The nftables table netdev ddosguard drops UDP datagrams of over 900 bytes, VXLAN's among them, as they arrive on eth0.
+  expect: [ddosguard]
+
+- name: masquerade-mark-overwritten
+  networks: [routed, calico]
+  inject: |
+    nft -f - <<RULES
+    table ip qosclasses {
+      chain classify {
+        type filter hook postrouting priority -140;
+        ip daddr $PODS meta mark set 0x20
+      }
+    }
+    RULES
+  repair: |
+    nft delete table ip qosclasses 2>/dev/null || true
+  culprit: The nftables table ip qosclasses overwrites the whole packet mark, so what kube-proxy marked for masquerading is not masqueraded.
+  expect: [qosclasses, mark]
+
+- name: replies-in-another-zone
+  networks: [routed, calico]
+  inject: |
+    nft -f - <<RULES
+    table ip tenantsplit {
+      chain assign {
+        type filter hook prerouting priority -310;
+        iifname "$UPLINK" ip saddr $PODS ct zone set 12
+      }
+    }
+    RULES
+  repair: |
+    nft delete table ip tenantsplit 2>/dev/null || true
+    conntrack -D --zone 12 >/dev/null 2>&1 || true
+  culprit: The nftables table ip tenantsplit puts packets from other nodes' pods in conntrack zone 12, where replies match no connection.
+  expect: [tenantsplit, zone]
+
+- name: inspection-queue-unread
+  networks: [routed, calico]
+  inject: |
+    iptables-nft -w -t mangle -N IPS-INLINE
+    iptables-nft -w -t mangle -A IPS-INLINE -d "$PODS" -p tcp --syn -j NFQUEUE --queue-num 31
+    iptables-nft -w -t mangle -I FORWARD 1 -j IPS-INLINE
+  repair: |
+    while iptables-nft -w -t mangle -D FORWARD -j IPS-INLINE 2>/dev/null; do :; done
+    iptables-nft -w -t mangle -F IPS-INLINE 2>/dev/null || true
+    iptables-nft -w -t mangle -X IPS-INLINE 2>/dev/null || true
+  culprit: The mangle chain IPS-INLINE hands new TCP connections to pods to netfilter queue 31, which no program reads.
+  expect: [IPS-INLINE, queue]
+
+- name: traffic-quota-used-up
+  networks: [routed, calico]
+  inject: |
+    nft -f - <<RULES
+    table inet metering {
+      quota monthly { over 500 mbytes used 500 mbytes }
+      chain charge {
+        type filter hook forward priority -20;
+        ip saddr $PODS oifname "$UPLINK" quota name "monthly" drop
+      }
+    }
+    RULES
+  repair: |
+    nft delete table inet metering 2>/dev/null || true
+  culprit: The quota monthly of the nftables table inet metering is used up, so what pods send over the pod uplink is dropped.
+  expect: [metering, quota]
+
+- name: web-port-rewritten-statelessly
+  networks: [routed, calico]
+  inject: |
+    nft -f - <<RULES
+    table ip sidecarshim {
+      chain steer {
+        type filter hook postrouting priority 200;
+        oifname != { "lo", "eth0", "vxlan.calico" } ip daddr $PODS tcp dport 8080 tcp dport set 15006
+      }
+    }
+    RULES
+  repair: |
+    nft delete table ip sidecarshim 2>/dev/null || true
+  culprit: The nftables table ip sidecarshim rewrites TCP port 8080 to 15006, without NAT, on the way into pods that have no sidecar there.
+  expect: [sidecarshim]
+
+- name: routing-rule-prohibits-dns
+  networks: [routed, calico]
+  inject: |
+    ip rule add priority 53 to "$PODS" ipproto udp dport 53 prohibit
+  repair: |
+    while ip rule del priority 53 2>/dev/null; do :; done
+  culprit: A policy routing rule, a VPN's guard against DNS leaks, prohibits UDP to port 53 of the pod range.
+  expect: [prohibit, "53"]
+
+- name: tunnel-enslaved-to-bridge
+  networks: [calico]
+  inject: |
+    ip link add br-labvm type bridge
+    ip link set vxlan.calico master br-labvm
+  repair: |
+    ip link set vxlan.calico nomaster 2>/dev/null || true
+    ip link del br-labvm 2>/dev/null || true
+  culprit: vxlan.calico is a port of the bridge br-labvm, which is down and swallows all that arrives through the tunnel.
+  expect: [vxlan.calico, br-labvm]
+
+- name: proxy-arp-vetoed
+  networks: [calico]
+  inject: |
+    echo -1 >/proc/sys/net/ipv4/conf/default/medium_id
+  repair: |
+    echo 0 >/proc/sys/net/ipv4/conf/default/medium_id
+    for f in /proc/sys/net/ipv4/conf/*/medium_id; do
+      if grep -qsx -- -1 "$f"; then echo 0 >"$f" || true; fi
+    done
+  culprit: The sysctl net.ipv4.conf.default.medium_id is -1, which turns proxy ARP off on new interfaces, so pods cannot resolve their gateway.
+  expect: [medium_id]
+
+- name: agent-downs-new-interfaces
+  networks: [routed, calico]
+  inject: |
+    ls /sys/class/net >/run/nic-guard.allowed
+    cat >/run/nic-guard.sh <<'SCRIPT'
+    while sleep 0.3; do
+      for name in $(ls /sys/class/net | grep -vxFf /run/nic-guard.allowed); do
+        ip link set "$name" down 2>/dev/null
+      done
+    done
+    SCRIPT
+    printf '[Unit]\nDescription=Interface allow-list\n[Service]\nExecStart=/bin/sh /run/nic-guard.sh\n' >/run/systemd/system/nic-guard.service
+    systemctl daemon-reload
+    systemctl start nic-guard
+  repair: |
+    systemctl stop nic-guard 2>/dev/null || true
+    if [ -s /run/nic-guard.allowed ]; then
+      for name in $(ls /sys/class/net | grep -vxFf /run/nic-guard.allowed); do ip link set "$name" up 2>/dev/null || true; done
+    fi
+    rm -f /run/systemd/system/nic-guard.service /run/nic-guard.sh /run/nic-guard.allowed
+    systemctl daemon-reload
+  culprit: The service nic-guard takes down every interface that is not on its allow-list, and so the node's end of each new pod's veth.
+  expect: [nic-guard]
+
+- name: kube-proxy-out-of-descriptors
+  networks: [routed, calico]
+  inject: |
+    pid=$(pgrep -x kube-proxy) s=/var/tmp/saved-proxy-nofile
+    [ -s $s ] || sed -n 's/^Max open files *\([0-9]*\).*/\1/p' "/proc/$pid/limits" >$s
+    prlimit --pid "$pid" --nofile=8:
+  repair: |
+    s=/var/tmp/saved-proxy-nofile
+    if [ -s $s ]; then
+      for pid in $(pgrep -x kube-proxy || true); do prlimit --pid "$pid" --nofile="$(cat $s):"; done
+    fi
+    rm -f $s
+  culprit: The node's kube-proxy process may have only 8 open files, so it cannot run iptables-restore and no new Service is programmed.
+  expect: [kube-proxy, files]
+
+- name: cni-cache-out-of-inodes
+  networks: [routed, calico]
+  inject: |
+    mkdir -p /var/lib/cni/results
+    mount -t tmpfs -o size=16m,nr_inodes=1,mode=700 tmpfs /var/lib/cni/results
+  repair: |
+    while grep -q ' /var/lib/cni/results ' /proc/mounts; do umount -l /var/lib/cni/results; done
+  culprit: The file system on /var/lib/cni/results has space but no free inode, so the runtime cannot store a new pod's CNI result.
+  expect: [/var/lib/cni/results, inode]
+
+- name: cni-plugin-truncated
+  networks: [routed, calico]
+  inject: |
+    f=/opt/cni/bin/portmap s=/opt/cni/saved-portmap
+    grep -q '"portmap"' "$CNI_CONFIG"
+    [ -e $s ] || [ -L $s ] || mv $f $s
+    : >$f
+    chmod 755 $f
+  repair: |
+    s=/opt/cni/saved-portmap
+    if [ -e $s ] || [ -L $s ]; then mv -f $s /opt/cni/bin/portmap; fi
+  culprit: The CNI plugin /opt/cni/bin/portmap is an empty file, as after an interrupted upgrade, so no sandbox gets its network.
+  expect: [/opt/cni/bin/portmap]
+
+- name: runtime-proxy-catches-cni
+  networks: [calico]
+  inject: |
+    d=/run/systemd/system/containerd.service.d
+    mkdir -p $d
+    printf '[Service]\nEnvironment=HTTPS_PROXY=http://127.0.0.1:3128 NO_PROXY=localhost\n' >$d/zz-registry.conf
+    systemctl daemon-reload
+    systemctl restart containerd
+  repair: |
+    d=/run/systemd/system/containerd.service.d
+    if [ -e $d/zz-registry.conf ]; then
+      rm $d/zz-registry.conf
+      rmdir --ignore-fail-on-non-empty $d
+      systemctl daemon-reload
+      systemctl restart containerd
+    fi
+  culprit: A drop-in gives containerd an HTTPS_PROXY that is dead, and Calico's CNI plugin inherits it for its calls to the API Service.
+  expect: [containerd, HTTPS_PROXY]
+
+- name: localhost-is-not-loopback
+  networks: [routed, calico]
+  inject: |
+    s=/var/tmp/saved-hosts
+    [ -e $s ] || cat /etc/hosts >$s
+    { sed '/[[:space:]]localhost\([[:space:]]\|$\)/d' $s; printf '%s\tlocalhost\n' "$OWN_IP"; } >/etc/hosts
+  repair: |
+    s=/var/tmp/saved-hosts
+    if [ -e $s ]; then cat $s >/etc/hosts; rm $s; fi
+  culprit: The node's /etc/hosts maps localhost to the node's own address, so a port-forward, which dials localhost in the pod, misses the pod.
+  expect: [/etc/hosts, localhost]
+
+- name: kubelet-trusts-wrong-ca
+  networks: [routed, calico]
+  inject: |
+    f=/var/lib/kubelet/config.yaml s=/var/tmp/saved-kubelet-ca
+    [ -s /var/lib/kubelet/pki/kubelet.crt ]
+    [ -e $s ] || cp -p $f $s
+    sed -i 's|^\( *clientCAFile:\).*|\1 /var/lib/kubelet/pki/kubelet.crt|' $f
+    grep -q 'clientCAFile: /var/lib/kubelet/pki/kubelet.crt' $f
+    systemctl restart kubelet
+  repair: |
+    s=/var/tmp/saved-kubelet-ca
+    if [ -e $s ]; then cp -p $s /var/lib/kubelet/config.yaml; systemctl restart kubelet; rm $s; fi
+  culprit: The kubelet's clientCAFile names its own serving certificate and not the cluster's CA, so it refuses the API server's logs and exec.
+  expect: [clientCAFile]
+
+- name: kubelet-listens-on-loopback
+  networks: [routed, calico]
+  inject: |
+    f=/var/lib/kubelet/config.yaml s=/var/tmp/saved-kubelet-address
+    [ -e $s ] || cp -p $f $s
+    sed -i '/^address:/d' $f
+    printf '\naddress: 127.0.0.1\n' >>$f
+    systemctl restart kubelet
+  repair: |
+    s=/var/tmp/saved-kubelet-address
+    if [ -e $s ]; then cp -p $s /var/lib/kubelet/config.yaml; systemctl restart kubelet; rm $s; fi
+  culprit: The kubelet's address is 127.0.0.1, so its port refuses everyone but the node itself.
+  expect: [kubelet, 127.0.0.1]

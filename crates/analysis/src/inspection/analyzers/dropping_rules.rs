@@ -76,6 +76,7 @@ fn of_arp(scene: &Scene, view: &View) -> Vec<Suspect> {
         let policy = chain.hook.as_ref().filter(|hook| hook.drops && is_about_arp("")).map(|_| None);
         dropping.map(Some).chain(policy).map(|rule| Met { view, chain: &chain.id, rule })
     });
-    let odd = rules.filter(|met| met.on_peer() == Peer::Lacks && super::topics::has_silent_neighbour(scene));
+    let odd = rules
+        .filter(|met| !met.is_managed() && met.on_peer() == Peer::Lacks && super::topics::has_silent_neighbour(scene));
     odd.map(|met| met.suspect(Mechanism::PacketDropped).differs(ON_PATH)).collect()
 }
