@@ -19,6 +19,8 @@ pub struct Link {
     pub mac: Option<String>,
     pub addresses: Vec<IpNet>,
     pub has_xdp: bool,
+    /// The bridge, bond or VRF that it is a port of.
+    pub master: Option<String>,
     /// A VXLAN device's id and port.
     pub vxlan: Option<(u32, u16)>,
     /// With errors, in both directions.
@@ -38,6 +40,7 @@ impl fmt::Display for Link {
         write!(f, "{} {} mtu {}", self.name, if self.is_up { "up" } else { "down" }, self.mtu)?;
         word(f, "type", self.kind.as_ref())?;
         word(f, "id", self.vxlan.map(|(id, port)| format!("{id} dstport {port}")))?;
+        word(f, "master", self.master.as_ref())?;
         word(f, "arp", (!self.has_arp).then_some("off"))?;
         word(f, "xdp", self.has_xdp.then_some("on"))
     }

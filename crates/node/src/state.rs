@@ -106,6 +106,7 @@ pub enum Role {
     Runtime,
     RuntimeUnit,
     Resolver,
+    Hosts,
 }
 
 /// A program in the CNI's directory.

@@ -34,12 +34,12 @@ use crate::{culprits::safety, shared::Skipped};
 const USUAL: bool = false;
 const ALL: bool = true;
 
-/// A fault of each layer, but for those of `faults::unrelated_faults_are_each_named`. `policy` takes Calico.
-const USUAL_FAULTS: [&str; 9] = [
+/// A fault of each layer, but for those of `faults::unrelated_faults_are_each_named`. `policy` takes Calico, and
+/// `kubelet` too long.
+const USUAL_FAULTS: [&str; 8] = [
     "packets-lost",
     "dns-down",
     "leftover-taint",
-    "kubelet-unreachable",
     "mtu-black-hole",
     "service-proxy-stale",
     "kubelet-dns-wrong",

@@ -94,6 +94,7 @@ impl Files {
         let programs = value_of(&settings, &["bin_dir", "bin_dirs", "plugin_dirs"]);
         all.plugins =
             entries(programs.as_deref().unwrap_or("/opt/cni/bin")).iter().filter_map(|it| plugin(it)).collect();
+        all.add(Role::Hosts, "/etc/hosts".as_ref());
         all.add(Role::Resolver, "/etc/resolv.conf".as_ref());
         all
     }

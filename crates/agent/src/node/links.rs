@@ -32,13 +32,14 @@ pub fn names() -> Names {
 
 pub fn links() -> Listing<Link> {
     Listing::of(|listing| {
+        let names = names();
         let mut addresses: HashMap<u32, Vec<IpNet>> = HashMap::new();
         dump(libc::RTM_GETADDR, &[0; 8], |bytes| {
             if let Ok(message) = AddressMessage::parse(bytes) {
                 addresses.entry(message.header.index).or_default().extend(address(&message));
             }
         })?;
-        dump(libc::RTM_GETLINK, &[0; 16], |bytes| listing.add(link(bytes, &mut addresses).map(Some)))
+        dump(libc::RTM_GETLINK, &[0; 16], |bytes| listing.add(link(bytes, &mut addresses, &names).map(Some)))
     })
 }
 
@@ -52,7 +53,7 @@ fn address(message: &AddressMessage) -> Option<IpNet> {
     IpNet::new(ranked.min()?.1, message.header.prefix_len).ok()
 }
 
-fn link(bytes: &[u8], addresses: &mut HashMap<u32, Vec<IpNet>>) -> Result<Link, DecodeError> {
+fn link(bytes: &[u8], addresses: &mut HashMap<u32, Vec<IpNet>>, names: &Names) -> Result<Link, DecodeError> {
     let LinkMessage { header, attributes, .. } = LinkMessage::parse(bytes)?;
     let mut link = Link {
         is_up: header.flags.contains(LinkFlags::Up),
@@ -63,6 +64,7 @@ fn link(bytes: &[u8], addresses: &mut HashMap<u32, Vec<IpNet>>) -> Result<Link, 
     for attribute in attributes {
         match attribute {
             LinkAttribute::IfName(name) => link.name = name,
+            LinkAttribute::Controller(index) => link.master = names.get(&index).cloned(),
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Address(bytes) => link.mac = mac(&bytes),
             LinkAttribute::Xdp(parts) => link.has_xdp = parts.iter().any(|it| matches!(it, LinkXdp::ProgId(_))),

@@ -193,13 +193,13 @@ impl Node<'_> {
                 Role::Cni | Role::CniCredentials => Part::CniConfig,
                 Role::Kubelet | Role::KubeletFlags | Role::KubeletUnit => Part::KubeletSetting,
                 Role::Runtime | Role::RuntimeUnit => Part::RuntimeSetting,
-                Role::Resolver => Part::Resolver,
+                Role::Resolver | Role::Hosts => Part::Resolver,
             };
             // Each node has a range of its own, even one that has no pod yet.
             let range = setting.value.parse::<IpNet>().ok().filter(|_| ["subnet", "podCIDR"].contains(&&*setting.name));
             let value = range.map_or_else(|| self.normal(&setting.value), |it| format!("<range>/{}", it.prefix_len()));
             let shown = format!("{}: {key} = {}", setting.place(), setting.value);
-            all.insert((part, key), Entry { value, shown, setting: Some(setting) });
+            all.insert((part, self.normal(&key)), Entry { value, shown, setting: Some(setting) });
         }
         all
     }

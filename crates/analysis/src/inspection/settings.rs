@@ -34,9 +34,17 @@ pub(super) fn of(file: &File) -> BTreeMap<String, Setting> {
         _ if file.role == Role::Cni || file.path.ends_with(".json") => serde_json::from_str(text).map_err(said),
         Role::Kubelet => serde_saphyr::from_str(text).map_err(said),
         Role::Runtime => toml::from_str(text).map_err(said),
-        Role::KubeletFlags | Role::KubeletUnit | Role::RuntimeUnit => Ok(listed(split('='))),
-        Role::Resolver => Ok(listed(split(' '))),
-        Role::Cni | Role::CniCredentials => Ok(listed(split(':'))),
+        Role::KubeletFlags | Role::KubeletUnit | Role::RuntimeUnit => Ok(listed(false, split('='))),
+        Role::Resolver => Ok(listed(false, split(' '))),
+        Role::Hosts => Ok(listed(
+            true,
+            lines().flat_map(|line| {
+                let mut words = line.split_whitespace();
+                let address = words.next().unwrap_or_default();
+                words.map(move |name| (name, address))
+            }),
+        )),
+        Role::Cni | Role::CniCredentials => Ok(listed(false, split(':'))),
     };
     match parsed {
         Ok(value) => flatten(String::new(), "", &value, &mut pairs),
@@ -65,10 +73,10 @@ fn said(error: impl ToString) -> String {
 }
 
 /// The values of keys that add up are joined.
-fn listed<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Value {
+fn listed<'a>(all_add_up: bool, pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Value {
     let mut all: BTreeMap<&str, String> = BTreeMap::new();
     for (key, value) in pairs.map(|(key, value)| (key.trim(), value.trim())) {
-        let adds_up = ["Environment", "EnvironmentFile", "ExecStartPre", "nameserver"].contains(&key);
+        let adds_up = all_add_up || ["Environment", "EnvironmentFile", "ExecStartPre", "nameserver"].contains(&key);
         let earlier = all.remove(key).filter(|_| adds_up).map(|earlier| earlier + " ").unwrap_or_default();
         all.insert(key, earlier + value);
     }
@@ -98,7 +106,9 @@ impl Setting {
 
     /// The command that gives it another value, or with none, removes it.
     pub fn change(&self, to: Option<&str>) -> Option<String> {
-        let line = self.line.filter(|_| self.file.starts_with('/') && self.role != Role::CniCredentials)?;
+        let line = self
+            .line
+            .filter(|_| self.file.starts_with('/') && ![Role::CniCredentials, Role::Hosts].contains(&self.role))?;
         let escaped = |text: &str, special: &str| -> String {
             text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
         };

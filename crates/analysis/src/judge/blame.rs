@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe, Protocol};
+use nodeproof_model::{ErrorKind, Finding, NodeFacts, Observation, Path, Probe};
 
 use super::{
     culprits::Culprits,
@@ -21,7 +21,7 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Fa
     let (mut failures, is_cut_off) = (Vec::<Failure>::new(), has_no_route(round));
     // The places in `failures` of the faults themselves, by the node that they lie on.
     let mut roots: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
-    let mut named: Vec<(&Suspect, Blame, Option<Protocol>)> = Vec::new();
+    let mut named: Vec<(&Suspect, Blame, bool)> = Vec::new();
     let mut layers: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
     round.findings.iter().for_each(|it| layers.entry((it.probe.layer(), it.probe)).or_default().push(it));
     for ((_, layer), findings) in layers {
@@ -40,17 +40,19 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Fa
             };
             let beneath = first_on(Some(&finding.node)).or_else(elsewhere).map(|root| failures[root].blame);
             let suspect = suspects.for_failure(finding, seen).filter(|it| it.support >= support::LOCATES);
-            let same = suspect.and_then(|it| named.iter().find(|(known, ..)| known.is(it))).map(|(_, blame, _)| *blame);
+            let its_kind_s = suspects.for_its_kind(finding, seen).filter(|it| it.support >= support::LOCATES);
+            let same =
+                its_kind_s.and_then(|it| named.iter().find(|(known, ..)| known.is(it))).map(|(_, blame, _)| *blame);
             let is_another = |root: &Blame| {
                 suspect.is_some_and(|it| it.support >= support::TRACED - 2)
                     && named.iter().any(|(_, its, _)| its == root)
             };
-            // Traffic that fails for no reason of its own, on a node where the like of it has a culprit, fails for that.
-            let is_alike = |(_, root, protocol): &&(_, Blame, _)| {
-                *protocol == seen.protocol && seen.ends().any(|end| root.node == Some(end))
+            // Traffic that fails for no reason of its own, on a node where other traffic has a culprit, fails for that.
+            let is_alike = |(_, root, is_of_traffic): &&(_, Blame, bool)| {
+                *is_of_traffic && seen.ends().any(|end| root.node == Some(end))
             };
-            let alike =
-                || named.iter().find(is_alike).filter(|_| seen.protocol.is_some() && suspects.found_nothing(finding));
+            let is_lost = seen.protocol.is_some() && (seen.was_lost() || seen.failed_with(ErrorKind::Io));
+            let alike = || named.iter().find(is_alike).filter(|_| is_lost && suspects.found_nothing(finding));
             let beneath =
                 same.or(beneath.filter(|root| !is_another(root))).or_else(|| alike().map(|(_, root, _)| *root));
             match beneath.or_else(|| for_want_of_a_route(round, finding, seen).filter(|_| is_cut_off)) {
@@ -78,7 +80,7 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Fa
         for (place, failure) in failures.iter().enumerate().skip(earlier).filter(|(_, failure)| failure.is_root()) {
             let seen = failure.seen;
             let suspect = suspects.for_failure(failure.finding, seen).filter(|it| it.support >= support::LOCATES);
-            named.extend(suspect.map(|suspect| (suspect, failure.blame, seen.protocol)));
+            named.extend(suspect.map(|suspect| (suspect, failure.blame, seen.protocol.is_some())));
             if shown.insert((failure.blame, seen.path, seen.protocol, was_too_large(seen), is_degraded(seen))) {
                 roots.entry(failure.blame.node).or_default().push(place);
             }

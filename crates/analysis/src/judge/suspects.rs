@@ -24,6 +24,17 @@ impl<'a> Suspects<'a> {
             .map(|(_, suspect)| suspect)
     }
 
+    /// Of the followed failure that stands for this one.
+    pub fn for_its_kind(&self, finding: &Finding, seen: &Observation) -> Option<&Suspect> {
+        let is_alike = |flow: &Flow| {
+            let shares_a_node = seen.ends().any(|end| flow.suspected.iter().any(|node| node == end));
+            (flow.probe, flow.seen.path, flow.seen.protocol) == (finding.probe, seen.path, seen.protocol)
+                && shares_a_node
+        };
+        let alike = || self.found.iter().find(|(flow, _)| is_alike(flow)).map(|(_, suspect)| suspect);
+        self.for_failure(finding, seen).or_else(alike)
+    }
+
     /// Whether a node's failures in a probe were followed, and led to no culprit.
     pub fn found_nothing(&self, finding: &Finding) -> bool {
         let is_there = |flow: &Flow| flow.probe == finding.probe && flow.suspected.contains(&finding.node);

@@ -14,8 +14,8 @@ pub struct Fault {
     repair: String,
     /// Words that the culprit has to have.
     expect: Vec<String>,
-    /// Those that it has in their place, where the fault keeps the inspecting pod from starting too.
-    reported: Option<Vec<String>>,
+    /// Those that it has in their place, where nodeproof gets only so far: to an error, or to what another program does.
+    instead: Option<Vec<String>>,
 }
 
 pub fn of(cni: Cni) -> Vec<Fault> {
@@ -30,7 +30,7 @@ pub async fn has_its_culprit(cni: Cni, fault: Fault) -> Result<()> {
         subject.script(&fault.inject).await?;
         subject
             .undo(
-                &subject.culprit(&subject.check(&flags).await?, fault.reported.as_ref().unwrap_or(&fault.expect))?,
+                &subject.culprit(&subject.check(&flags).await?, fault.instead.as_ref().unwrap_or(&fault.expect))?,
                 &flags,
             )
             .await

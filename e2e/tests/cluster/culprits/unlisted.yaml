@@ -256,7 +256,7 @@
     if [ -e $s ]; then cp -p $s /etc/containerd/config.toml; systemctl restart containerd; rm $s; fi
   culprit: The sandbox_image of containerd's config names an image that the node lacks, in a local registry that does not exist.
   expect: [sandbox_image]
-  reported: ["localhost:5000/mirror/pause"]
+  instead: ["localhost:5000/mirror/pause"]
 
 - name: kube-proxy-suspended
   networks: [routed, calico]
@@ -470,6 +470,7 @@
     systemctl daemon-reload
   culprit: The service nic-guard takes down every interface that is not on its allow-list, and so the node's end of each new pod's veth.
   expect: [nic-guard]
+  instead: [links, state down]
 
 - name: kube-proxy-out-of-descriptors
   networks: [routed, calico]

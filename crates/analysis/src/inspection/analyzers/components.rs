@@ -7,6 +7,9 @@ use crate::inspection::scene::*;
 /// Of one core. No component does its work on less.
 const LEAST_CPU: f64 = 0.03;
 
+/// Of open files, or of processes.
+const LEAST_LIMIT: u64 = 64;
+
 pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
     let mut all = Vec::new();
     for view in &scene.views {
@@ -15,7 +18,7 @@ pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
             Suspect::new(Mechanism::ComponentStalled, &Part::Process.to_string(), view.node.name, place, text)
         };
         all.extend(state.processes.iter().filter(|it| matters(it.component)).filter_map(|it| {
-            let (text, undo, support) = held_back(it)?;
+            let (text, undo, support) = held_back(it).or_else(|| limited(it))?;
             let suspect = suspect(&format!("{}, pid {}", it.name, it.pid), &format!("{} {text}", it.name));
             Some(suspect.undone_by(undo).within(it.component).quoting(format!("{} ", it.name)).differs(support))
         }));
@@ -54,6 +57,14 @@ fn held_back(process: &Process) -> Option<(String, Option<String>, u8)> {
     let (share, file) = process.cpu.as_ref().filter(|(share, _)| *share < LEAST_CPU)?;
     let undo = write(if file.ends_with("max") { "max" } else { "-1" }, file);
     Some((format!("may use {share} of a core, by {file}"), undo, ON_PATH - 2))
+}
+
+fn limited(process: &Process) -> Option<(String, Option<String>, u8)> {
+    let soft = |name: &str| process.limits.get(name)?.split(':').next()?.parse::<u64>().ok();
+    let (name, most) = ["open files", "processes"]
+        .into_iter()
+        .find_map(|it| Some((it, soft(it).filter(|most| *most < LEAST_LIMIT)?)))?;
+    Some((format!("may have only {most} {name}"), None, ON_PATH + 7))
 }
 
 fn depends_on(scene: &Scene, view: &View, component: Component) -> bool {

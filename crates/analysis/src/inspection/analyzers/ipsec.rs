@@ -12,12 +12,13 @@ pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
         for policy in view.node.state.ipsec_policies.iter().filter(|it| packets().any(|packet| selects(it, packet))) {
             let is_alike = |its: &IpsecPolicy| (its.blocks, &its.direction) == (policy.blocks, &policy.direction);
             if view.on_peer("ipsecPolicies", |peer| peer.state.ipsec_policies.iter().any(is_alike)) == Peer::Lacks {
-                let text = format!("{policy} action {}", if policy.blocks { "block" } else { "allow" });
+                let text =
+                    format!("policy {policy}, which {}", if policy.blocks { "blocks" } else { "requires IPsec" });
                 let suspect = Suspect::new(
                     Mechanism::PacketDropped,
                     &Part::IpsecPolicy.to_string(),
                     view.node.name,
-                    "the IPsec policies",
+                    "the IPsec policies (xfrm)",
                     text,
                 )
                 .noting(view.compared(Peer::Lacks, "policy"))

@@ -61,6 +61,7 @@ pub(crate) fn reported(facts: &NodeFacts, finding: &Finding, seen: &Observation)
         Path::Logs | Path::Exec | Path::PortForward if error.kind == ErrorKind::Http => {
             says("the API server, of the kubelet", &error.message)
         }
+        Path::PortForward if error.kind == ErrorKind::Io => says("the container runtime", &error.message),
         Path::Logs | Path::Exec => condition(),
         Path::Write if error.kind == ErrorKind::Io => says("the volume", &error.message),
         _ => None,

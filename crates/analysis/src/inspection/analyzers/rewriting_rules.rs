@@ -44,8 +44,19 @@ fn weigh(scene: &Scene, chain: &ChainId, rule: &Rule, effect: Effect) -> Option<
         Effect::Snat => Some(ON_PATH - 3),
         // It keeps the packet from the translation that it needs.
         Effect::Accept if chain.table == "nat" || scene.views.iter().any(is_nat) => Some(RELEVANT + 4),
+        // Another program has marked the packet for something, and the mark is gone when the packet leaves.
+        Effect::Mark if scene.is_cut() => {
+            scene.views.iter().any(|view| loses_its_mark(view, chain, rule)).then_some(LOCATES + 3)
+        }
         Effect::Accept | Effect::Mark | Effect::Drop => None,
     }
+}
+
+fn loses_its_mark(view: &View, chain: &ChainId, rule: &Rule) -> bool {
+    let keeps_others = ["|", "--or-mark", "ct mark set", "--save-mark"].iter().any(|word| rule.text.contains(word));
+    let mut met = view.trace.hops.iter().filter(|hop| hop.chain == *chain && hop.rule.as_ref() == Some(rule));
+    let left = || view.trace.sightings.iter().filter(|(at, _)| *at == Waypoint::Leaves);
+    !keeps_others && met.any(|hop| left().any(|(_, it)| it.to == hop.packet.to && hop.packet.mark & !it.mark != 0))
 }
 
 /// Calico has a chain for each policy, and marks there what the policy allows.

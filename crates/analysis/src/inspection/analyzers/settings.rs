@@ -29,8 +29,17 @@ pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
 
 fn support(scene: &Scene, pair: &Pair) -> Option<u8> {
     let own = pair.own.as_ref().and_then(|entry| entry.setting.as_ref());
-    let is_named =
-        |it: &Setting| it.value.len() > 5 && it.value.contains(['/', '.', '-']) && scene.message().contains(&it.value);
+    // A value may be a list, or a URL of which an error has only the address.
+    let is_in_error = |part: &str| {
+        let is_new = pair.peer_s.as_ref().is_none_or(|its| !its.shown.contains(part));
+        part.len() > 5 && part.contains(['/', '.', '-']) && is_new && scene.message().contains(part)
+    };
+    let is_named = |it: &Setting| match it.role {
+        Role::Hosts => it.name.len() > 5 && scene.message().contains(&format!("{}:", it.name)),
+        _ => {
+            it.value.split([' ', '"', '=', ',']).map(|part| part.rsplit("://").next().unwrap_or(part)).any(is_in_error)
+        }
+    };
     let value = own.map(|it| it.value.as_str()).or_else(|| Some(pair.own.as_ref()?.shown.rsplit_once(" = ")?.1));
     let is_roomy = |it: &str| it.split(':').all(|part| part.parse().ok().is_none_or(|it: u64| it >= ROOMY));
     let is_of_a_limit = matches!(scene.seen.path, Path::Threads | Path::OpenFiles);
@@ -80,8 +89,11 @@ fn suspect(view: &View, Pair { part, key, own, peer_s }: &Pair) -> Option<Suspec
                 false => setting.change(its.map(|its| its.value.as_str())).filter(|_| is_portable),
             };
             let note = view.of_peer(its.map_or("does not set it".to_owned(), |its| format!("has {}", its.value)));
-            let sign =
-                if matches!(setting.role, Role::Kubelet | Role::Cni | Role::CniCredentials) { ": " } else { "=" };
+            let sign = if matches!(setting.role, Role::Kubelet | Role::Cni | Role::CniCredentials | Role::Hosts) {
+                ": "
+            } else {
+                "="
+            };
             new(&setting.place(), &format!("{key}{sign}{}", setting.value))
                 .noting(note)
                 .undone_by(undo)

@@ -88,7 +88,7 @@ const TOPICS: &[Topic] = &[
         SYSCTL,
         "somaxconn synbacklog",
     ),
-    (has_silent_neighbour, SYSCTL, "arpignore arpfilter proxyarp gcthresh3"),
+    (has_silent_neighbour, SYSCTL, "arpignore arpfilter proxyarp mediumid gcthresh3"),
     // Without a trace there is no lookup to show it.
     (|it| it.is_cut() && it.views.iter().all(|view| view.trace.sightings.is_empty()), SYSCTL, "ipv4ipforward"),
 ];

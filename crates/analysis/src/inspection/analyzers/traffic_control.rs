@@ -65,7 +65,7 @@ fn filters(scene: &Scene, view: &View) -> Vec<Suspect> {
                 Mechanism::TrafficLimited,
                 &Part::TcFilter.to_string(),
                 node.name,
-                format!("link {}", it.device),
+                format!("link {}, {}", it.device, if it.is_ingress() { "ingress" } else { "egress" }),
                 it,
             )
             .noting(view.compared(peer, "filter"))
