@@ -113,7 +113,7 @@ pub async fn unrelated_faults_are_each_named() -> Result<()> {
 pub async fn a_missing_route_between_two_workers_blames_both_until_they_are_inspected() -> Result<()> {
     const FLAGS: &str = "--only pod-network --deadline network=3s";
     let subject = Subject::on(Cni::Routed).await?;
-    let route = subject.script("ip route show via $PEER_IP").await?;
+    let route = subject.script(r#"ip route show | grep -F " via $PEER_IP ""#).await?;
     subject.script(&format!("ip route delete {route}")).await?;
     let both = async {
         let from_outside = subject.healthy.sandbox.probe(&subject.line(FLAGS), 1).await?;

@@ -52,7 +52,9 @@ pub(crate) fn assign<'a>(round: &'a Known<'a>, suspects: &'a Suspects) -> Vec<Fa
                 *is_of_traffic && seen.ends().any(|end| root.node == Some(end))
             };
             let is_lost = seen.protocol.is_some() && (seen.was_lost() || seen.failed_with(ErrorKind::Io));
-            let alike = || named.iter().find(is_alike).filter(|_| is_lost && suspects.found_nothing(finding));
+            let is_known = |it: &Suspect| named.iter().any(|(known, ..)| known.is(it));
+            let alike =
+                || named.iter().find(is_alike).filter(|_| is_lost && suspects.found_nothing_new(finding, is_known));
             let beneath =
                 same.or(beneath.filter(|root| !is_another(root))).or_else(|| alike().map(|(_, root, _)| *root));
             match beneath.or_else(|| for_want_of_a_route(round, finding, seen).filter(|_| is_cut_off)) {

@@ -46,7 +46,12 @@ pub(super) fn choose(round: &Known, failures: &[Failure]) -> Following {
     nodes.extend(peer.map(|(name, _)| name));
 
     let mut kinds: BTreeMap<_, &Failure> = BTreeMap::new();
-    let outside = |it: &Failure| (is_large(it.seen), it.seen.ends().filter(|end| !nodes.contains(end)).count());
+    // The best to follow is small, has both ends inspected, and cannot die of another node's fault on the way.
+    let outside = |it: &Failure| {
+        let is_another_s = |end: &&str| blamed.contains(end) && it.blame.node != Some(end);
+        let ends = || it.seen.ends();
+        (ends().filter(is_another_s).count(), is_large(it.seen), ends().filter(|end| !nodes.contains(end)).count())
+    };
     for failure in failures.iter().filter(|it| it.is_root() || matches!(sender(round, it), Some(Sender::Pod(_)))) {
         let Some(node) =
             nodes[..failing].iter().position(|it| *it == failure.blame.node.unwrap_or(&failure.finding.node))

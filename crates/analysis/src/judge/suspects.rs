@@ -35,11 +35,11 @@ impl<'a> Suspects<'a> {
         self.for_failure(finding, seen).or_else(alike)
     }
 
-    /// Whether a node's failures in a probe were followed, and led to no culprit.
-    pub fn found_nothing(&self, finding: &Finding) -> bool {
+    /// Whether a node's failures in a probe were followed, and led to no culprit but those that are known.
+    pub fn found_nothing_new(&self, finding: &Finding, is_known: impl Fn(&Suspect) -> bool) -> bool {
         let is_there = |flow: &Flow| flow.probe == finding.probe && flow.suspected.contains(&finding.node);
-        self.inspection.flows.iter().any(is_there)
-            && !self.found.iter().any(|(flow, it)| is_there(flow) && it.support >= support::LOCATES)
+        let mut found = self.found.iter().filter(|(flow, it)| is_there(flow) && it.support >= support::LOCATES);
+        self.inspection.flows.iter().any(is_there) && found.all(|(_, suspect)| is_known(suspect))
     }
 
     /// The nodes that a failure lies on, given those that the observations alone would blame. `None` is the cluster.

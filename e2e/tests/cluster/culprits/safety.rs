@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use anyhow::{Context, Result, ensure};
 use nodeproof_e2e::{in_package, signal};
 use nodeproof_host::retry;
-use nodeproof_model::{Cni, Confidence, Run, Status, Verdict};
+use nodeproof_model::{Cni, Run, Status, Verdict};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -44,7 +44,8 @@ pub async fn inspect_prints_differences_and_no_secret() -> Result<()> {
     ensure!(json.contains("99-unused.conf") && !json.contains("hunter2"));
     let json: Value = serde_json::from_str(&json)?;
     ensure!(json["differences"].as_array().is_some_and(|all| all.iter().any(|it| it["kind"] == "policy-rule")));
-    ensure!(sandbox.run(&format!("{line},worker")).await?.expect(2)?.contains("itself"));
+    let refused = sandbox.run(&format!("{line},worker")).await?;
+    ensure!(refused.code == Some(2) && refused.stderr.contains("itself"), "{refused:?}");
     Ok(())
 }
 
@@ -161,12 +162,12 @@ pub async fn a_frozen_runtime_fails_its_own_node() -> Result<()> {
     let send = async |signal: &str| subject.script(&format!("kill -{signal} $(pgrep -x containerd)")).await;
     send("STOP").await?;
     let both =
-        async { anyhow::Ok([subject.healthy.check("--deadline pod-start=20s", 1).await?, subject.check("").await?]) }
+        async { anyhow::Ok([subject.healthy.check("--deadline podStart=20s", 1).await?, subject.check("").await?]) }
             .await;
     send("CONT").await?;
     let [kept, by_api]: [Run; 2] = both?;
     ensure!(subject.culprit(&kept, &["containerd is stopped"])?.undo.is_some());
-    ensure!(subject.culprit(&by_api, &["runtime"])?.confidence == Confidence::Reported);
+    ensure!(by_api.causes.iter().any(|it| it.evidence.iter().any(|line| line.contains("could not be inspected"))));
     for run in [kept, by_api] {
         ensure!(run.workers[1].verdict == Verdict::Pass && cells(&run, Status::Error).is_empty(), "{:?}", causes(&run));
     }
