@@ -33,7 +33,7 @@ use nodeproof_agent::{Answer, Question};
 use nodeproof_node::{Trace, Verdict};
 use watch::{Rules, Watching};
 
-use crate::{Failure, tasks};
+use crate::tasks;
 
 /// Of a termination message.
 const MESSAGE_BYTES: usize = 4000;
@@ -45,7 +45,7 @@ fn enter() -> io::Result<()> {
 }
 
 /// Answers each line of standard input with one on standard output, and ends with the input.
-pub async fn answer_all() -> Result<(), Failure> {
+pub async fn answer_all() -> io::Result<()> {
     enter()?;
     let (mut watching, mut rules) = (None::<Watching>, Rules::default());
     for line in io::stdin().lines() {
@@ -64,13 +64,13 @@ pub async fn answer_all() -> Result<(), Failure> {
 }
 
 /// For a node where exec does not work: leaves a brief answer as the termination message. A watch lasts `for_ms`.
-pub fn answer_once(question: &str, for_ms: &str) -> Result<(), Failure> {
+pub fn answer_once(question: &str, for_ms: &str) -> io::Result<()> {
     let mut message = fs::File::create("/dev/termination-log")?;
     enter()?;
     let mut answer = match serde_json::from_str(question)? {
         Question::Watch(watch) => {
             let watching = Watching::begin(watch);
-            thread::sleep(Duration::from_millis(for_ms.parse()?));
+            thread::sleep(Duration::from_millis(for_ms.parse().map_err(io::Error::other)?));
             let Trace { mut hops, mut lookups, counted, unread, .. } = watching.end(&mut Rules::default());
             hops.sort_by_key(|hop| (hop.verdict != Verdict::Drop, hop.chain.manager().is_some()));
             lookups.retain(|lookup| lookup.route.is_err());
@@ -79,7 +79,7 @@ pub fn answer_once(question: &str, for_ms: &str) -> Result<(), Failure> {
         _ => Answer::State(Box::new(state::brief(state::read()))),
     };
     while serde_json::to_vec(&answer)?.len() > MESSAGE_BYTES && shorten(&mut answer) {}
-    Ok(message.write_all(&serde_json::to_vec(&answer)?)?)
+    message.write_all(&serde_json::to_vec(&answer)?)
 }
 
 fn shorten(answer: &mut Answer) -> bool {
