@@ -80,6 +80,9 @@ pub async fn exchange(
     }
     let (mut stream, resent) = connect(address, patience).await?;
     let reply = within(patience, ask(&mut stream, message)).await?;
+    // Closed by a reset, it stays in the nodes' conntrack tables for ten seconds and not two minutes. kube-proxy reads them
+    // whole at every sync.
+    let _ = sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
     // With several segments in flight the kernel repeats the last within milliseconds, lost or not.
     let is_one_segment = getsockopt(&stream, TcpMaxSeg).is_ok_and(|most| message.len() + 2 <= most as usize);
     Ok((reply, resent.or((is_one_segment && has_resent(&stream)).then_some(Resent::Request))))

@@ -14,6 +14,7 @@ use crate::{api, denial, dns::Resolver, echo, files, http, limits, net, proxy};
 /// Of an answer or an error, so that a termination message holds them all.
 const MOST_BYTES: usize = 240;
 
+/// Tasks begin in their order, and an attempt on a file ends before the next task begins.
 pub async fn run_all(Request { deadline_ms, tasks }: Request) -> Vec<TaskResult> {
     let one = async |task| {
         let mut result = noting_stalls(run(task, Duration::from_millis(deadline_ms))).await;
@@ -95,6 +96,15 @@ mod tests {
         let results = run_all(Request { deadline_ms: 500, tasks }).await;
         assert!(results[0].end.is_err() && results[0].elapsed_ms >= 500 && results[0].attempts > 1);
         assert!(results[1].end.is_ok() && results[1].attempts == 1);
+    }
+
+    #[tokio::test]
+    async fn a_file_is_written_before_the_next_task_reads_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, content) = (directory.path().join("proof").display().to_string(), "mine".to_owned());
+        let tasks = vec![Task::Write { path: path.clone(), content: content.clone() }, Task::Read { path, content }];
+        let results = run_all(Request { deadline_ms: 0, tasks }).await;
+        assert_eq!(results[1].end.as_deref(), Ok("read the same 4 bytes"));
     }
 
     #[tokio::test]

@@ -17,6 +17,14 @@ pub async fn install(home: &Home, packages: &[String]) -> Result<PathBuf> {
         command.arg("--root-prefix").arg(home.cache("micromamba")?).arg("--prefix").arg(directory.join("env"));
         process::output(command.args(packages), Duration::from_secs(15 * 60)).await.map(drop)
     };
-    let directory = home.cached(&format!("conda-{}", &sha256(&list)[..12]), fill).await;
+    let directory = home.cached(&entry(packages), fill).await;
     Ok(directory.with_context(|| format!("getting {list} from conda-forge"))?.join("env/bin"))
+}
+
+pub fn is_installed(home: &Home, packages: &[String]) -> bool {
+    home.has_cached(&entry(packages))
+}
+
+fn entry(packages: &[String]) -> String {
+    format!("conda-{}", &sha256(packages.join(" "))[..12])
 }

@@ -57,7 +57,7 @@ impl Home {
     {
         let _lock = Lock::wait(&self.cache("locks")?.join(name), Duration::from_secs(30 * 60)).await?;
         let directory = self.cache(name)?;
-        let complete = directory.join("complete");
+        let complete = directory.join(COMPLETE);
         if !complete.exists() {
             fs::remove_dir_all(&directory).with_context(|| format!("clearing {}", directory.display()))?;
             fill(self.cache(name)?).await?;
@@ -65,7 +65,14 @@ impl Home {
         }
         Ok(directory)
     }
+
+    pub(crate) fn has_cached(&self, name: &str) -> bool {
+        self.cache("").is_ok_and(|cache| cache.join(name).join(COMPLETE).exists())
+    }
 }
+
+/// Marks a cache entry that has been filled.
+const COMPLETE: &str = "complete";
 
 fn private_directory(path: PathBuf) -> Result<PathBuf> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);

@@ -9,25 +9,22 @@ metadata:
 provisioner: nodeproof/local-path
 volumeBindingMode: WaitForFirstConsumer
 ---
-# The packaged CoreDNS does not know kubeadm's `cache { disable }`. This has the same effect:
-# only names outside the cluster are cached.
+# The packaged CoreDNS does not know kubeadm's `cache { disable }`, so it caches nothing. A server block for the cluster's
+# zones would watch the API once for each of them, and take as many times longer to start.
 apiVersion: v1
 kind: ConfigMap
 metadata: { name: coredns, namespace: kube-system }
 data:
   Corefile: |
-    cluster.local:53 in-addr.arpa:53 ip6.arpa:53 {
-        errors
-        ready
-        kubernetes cluster.local in-addr.arpa ip6.arpa {
-            pods insecure
-            ttl 30
-        }
-    }
     .:53 {
         errors
         health
+        ready
+        kubernetes cluster.local in-addr.arpa ip6.arpa {
+            pods insecure
+            fallthrough in-addr.arpa ip6.arpa
+            ttl 30
+        }
         forward . /etc/resolv.conf
-        cache 30
         reload
     }

@@ -21,7 +21,14 @@ done
 if [ ! -f /sys/fs/cgroup/cgroup.controllers ]; then
     mount --make-rprivate /sys/fs/cgroup
     for hierarchy in $(findmnt --list --noheadings --types cgroup --output TARGET); do
-        for group in kubelet kubelet.slice; do
+        groups="kubelet kubelet.slice"
+        # systemd has no use for this hierarchy, and tidies it whenever a pod's slice is made. A kubelet that is making
+        # another pod's group just then finds the parent gone, and tries again only ten seconds later.
+        if [ -f "$hierarchy/devices.list" ]; then
+            pods=kubelet.slice/kubelet-kubepods.slice
+            groups="$groups $pods/kubelet-kubepods-burstable.slice $pods/kubelet-kubepods-besteffort.slice"
+        fi
+        for group in $groups; do
             mkdir -p "$hierarchy/$group"
             if [ -f "$hierarchy/cpuset.cpus" ]; then
                 cat "$hierarchy/cpuset.cpus" >"$hierarchy/$group/cpuset.cpus"

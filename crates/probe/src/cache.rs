@@ -43,7 +43,6 @@ struct Index<K: Resource<DynamicType = ()>> {
     keys: HashMap<String, HashSet<ObjectRef<K>>>,
     /// By key, the last state of what the watch has seen deleted.
     gone: HashMap<String, Arc<K>>,
-    is_watched: bool,
     /// `None` while a list is coming in.
     state: Option<Result<(), Unmet>>,
 }
@@ -56,8 +55,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
 
     pub fn of(api: Api<K>, which: watcher::Config, key: fn(&K) -> String) -> Self {
         let ((store, mut writer), config) = (reflector::store(), which.timeout(WATCH_SECONDS));
-        let (sender, index) =
-            watch::channel(Index { keys: HashMap::new(), gone: HashMap::new(), is_watched: false, state: None });
+        let (sender, index) = watch::channel(Index { keys: HashMap::new(), gone: HashMap::new(), state: None });
         let task = tokio::spawn(async move {
             // Any error starts a new list. So a caller that may list and not watch is only slower.
             loop {
@@ -79,7 +77,6 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
                     writer.apply_watcher_event(&event);
                     sender.send_modify(|index| match &event {
                         Event::InitApply(object) | Event::Apply(object) => {
-                            index.is_watched = matches!(event, Event::Apply(_));
                             index.state.take_if(|_| matches!(event, Event::InitApply(_)));
                             index.keys.entry(key(object)).or_default().insert(ObjectRef::from_obj(object));
                         }
@@ -113,12 +110,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
         self.index.borrow().keys.get(key).into_iter().flatten().filter_map(|one| self.store.get(one)).collect()
     }
 
-    /// Whether changes come in as they happen, so that [`Cache::last_state`] will know of a deletion.
-    pub fn is_watched(&self) -> bool {
-        self.index.borrow().is_watched
-    }
-
-    /// Of an object that has been deleted.
+    /// Of an object that has been deleted, if a watch has shown that.
     pub fn last_state(&self, name: &str) -> Option<Arc<K>> {
         self.index.borrow().gone.get(name).cloned()
     }

@@ -56,6 +56,12 @@ pub(crate) struct PodNames {
 /// When a probe from the nodes' pods runs. Each phase ends on all nodes before the next begins.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Phase {
+    /// Like [`Phase::Alone`], with a short head start. These ask for something that the cluster takes its time over, and
+    /// longer still beside the samples.
+    First,
+    /// Requests that take no other node. They are part of the next phase, but in a small cluster each node begins them as
+    /// soon as its own pods run.
+    Alone,
     Requests,
     /// These fill a link, and would make requests beside them late.
     Transfers,
@@ -69,7 +75,7 @@ pub(crate) enum Run {
     OnNodes(fn(&Cluster) -> Vec<Work<'_>>),
     /// The round does it, as it starts a node's pods and finds a way to talk to them.
     SetUp,
-    /// Once the pods of all nodes run. It gives the work of each of those nodes.
+    /// In its [`Phase`]. It gives the work of each node whose pods run.
     FromPods(for<'a> fn(&'a Peers<'a>) -> Vec<Work<'a>>),
     /// With a pod of its own, that sets off with the node's other pods. It is given the node's number, for its name.
     OwnPod(for<'a> fn(&'a ProbeNamespace, usize, &'a Node) -> Work<'a>),

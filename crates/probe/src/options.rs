@@ -125,6 +125,11 @@ impl Options {
         Semaphore::new(self.concurrency.clamp(1, Semaphore::MAX_PERMITS))
     }
 
+    /// Whether all the nodes to prove may be at work at once.
+    pub(crate) fn is_small(&self) -> bool {
+        self.nodes.len() <= self.concurrency
+    }
+
     pub(crate) fn skipped(&self, probe: Probe) -> Option<Outcome> {
         self.skip.get(&probe).map(crate::skip)
     }

@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::{Node, Service};
 use nodeproof_agent::{Control, PORT, PodInfo, Request};
 use nodeproof_model::{Observation, Outcome, Probe};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Seen,
@@ -54,6 +55,8 @@ pub(crate) struct ProbedNode {
     pub prepared: HashMap<Probe, Seen<Extras>>,
     /// Taken by whoever fills the node's link.
     pub transferring: tokio::sync::Mutex<()>,
+    /// Ends the head start of [`Phase::First`](crate::declaration::Phase::First).
+    pub under_way: CancellationToken,
     /// From the node itself, or from one-shot pods.
     pub failed: Failed,
     pub _holds: Vec<Hold>,

@@ -1,6 +1,6 @@
 //! The phases that create things: probe pods on every node, then every probe from every node.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, TryFutureExt,
@@ -9,7 +9,10 @@ use futures::{
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use nodeproof_model::Outcome;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    time::timeout,
+};
 
 use crate::{
     cluster::Role,
@@ -21,7 +24,11 @@ use crate::{
     ring::Ring,
     setup::{Member, set_up},
     user_checks,
+    waits::Waits,
 };
+
+/// The longest, for [`Phase::First`].
+const HEAD_START: Duration = Duration::from_millis(400);
 
 pub(crate) struct Round<'a> {
     pub recorder: Recorder<'a>,
@@ -36,18 +43,25 @@ impl Round<'_> {
         let all: Seen<HashMap<_, _>> = all.map(|all| all.into_iter().map(|node| (node.name_any(), node)).collect());
         let [starting, beside] = &[(); 2].map(|()| cluster.options.turns());
 
-        let (mut started, mut own_pods) = (Vec::new(), Vec::new());
+        let services = self.services.get_or_init(|| await_stage(self.recorder.findings, Stage::Services));
+        let services = services.map(drop).boxed().shared();
+        self.recorder.namespace.options.waits.iter().for_each(Waits::begin);
+
+        let (mut started, mut own_pods, mut alone) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (name, role)) in cluster.members.iter().enumerate() {
             let member = Member { index, name, role: *role };
             let gone = || harness(&format!("reading node {name}"), "it is gone");
             let node = all.as_ref().map_err(Outcome::clone).and_then(|all| all.get(name).cloned().ok_or_else(gone));
             let up = self.set_up_in_turn(member, node.clone(), starting).boxed().shared();
             own_pods.push(self.with_own_pods(member, node, up.clone().map_ok(drop).boxed().shared(), beside));
+            if *role == Role::Subject && cluster.options.is_small() {
+                alone.push(self.alone(up.clone(), services.clone()));
+            }
             started.push(up);
         }
+        let alone = join_all(alone).map(drop).boxed().shared();
         let opened_for_pods = all.is_ok() && cluster.options.wants(Probe::Scheduler);
         let network = async {
-            let services = self.services.get_or_init(|| await_stage(self.recorder.findings, Stage::Services));
             let candidates =
                 started.split_off(cluster.members.iter().take_while(|(_, role)| *role != Role::Peer).count());
             let has_witness = cluster.members.iter().any(|(_, role)| *role == Role::ControlPlane);
@@ -55,33 +69,70 @@ impl Round<'_> {
             let candidates = if opened_for_pods { candidates } else { Vec::new() };
             let peers = peer_choice::choose(self.recorder.namespace, witness, candidates);
             let (started, peers, _) = tokio::join!(join_all(started), peers, services);
-            self.exchange(started, peers).await
+            self.exchange(started, peers, alone.clone()).await
         };
-        tokio::join!(network, join_all(own_pods)).0
+        tokio::join!(network, join_all(own_pods), alone.clone()).0
     }
 
     async fn set_up_in_turn(&self, on: Member<'_>, node: Seen<Arc<Node>>, turns: &Semaphore) -> Seen<Arc<ProbedNode>> {
         let _turn = turns.acquire().await;
-        set_up(self.recorder, on, node).await
+        let node = set_up(self.recorder, on, node).await?;
+        self.recorder.namespace.options.waits.iter().for_each(|waits| waits.take_in(node.owned_addresses()));
+        Ok(node)
+    }
+
+    fn due<'d>(&self, phase: Phase, users: &'d [Declaration]) -> Vec<&'d Declaration> {
+        let is_due = |it: &&Declaration| it.phase == phase && self.recorder.namespace.options.wants(it.probe);
+        probes::ALL.iter().chain(users).filter(is_due).collect()
+    }
+
+    /// Runs the probes that take no other node, once this one's pods run.
+    async fn alone(&self, up: impl Future<Output = Seen<Arc<ProbedNode>>>, services: impl Future) {
+        let (Ok(node), _) = tokio::join!(up, services) else { return };
+        let (namespace, ring) = (self.recorder.namespace, Ring::of([node.role].into_iter()));
+        let peers = Peers { namespace, broken_links: &|_| Vec::new(), nodes: std::slice::from_ref(&node), ring };
+        let first = async {
+            let _at_the_latest = node.under_way.drop_guard_ref();
+            self.in_phase(&self.due(Phase::First, &[]), &peers, &[], false).await;
+        };
+        let rest = async {
+            let _ = timeout(HEAD_START, node.under_way.cancelled()).await;
+            node.under_way.cancel();
+            self.in_phase(&self.due(Phase::Alone, &[]), &peers, &[], false).await;
+        };
+        tokio::join!(first, rest);
     }
 
     /// Runs the probes that are made from the nodes' pods. `started` has an entry for each member but the peers.
-    async fn exchange(&self, started: Vec<Seen<Arc<ProbedNode>>>, peers: Vec<Arc<ProbedNode>>) -> Vec<Arc<ProbedNode>> {
+    ///
+    /// `alone` ends when the nodes of a small cluster have done what takes no other node.
+    async fn exchange(
+        &self,
+        started: Vec<Seen<Arc<ProbedNode>>>,
+        peers: Vec<Arc<ProbedNode>>,
+        alone: impl Future + Clone,
+    ) -> Vec<Arc<ProbedNode>> {
         let Recorder { namespace, findings, .. } = self.recorder;
         let nodes: Vec<Arc<ProbedNode>> = started.iter().flatten().cloned().chain(peers).collect();
-        if let Some(waits) = &namespace.options.waits {
-            waits.begin(nodes.iter().flat_map(|node| node.owned_addresses()).collect());
-        }
         let broken_links = &|node: &str| findings.not_working(Probe::PodNetwork, node);
         let peers =
             Peers { namespace, broken_links, nodes: &nodes, ring: Ring::of(nodes.iter().map(|node| node.role)) };
         let others = Vec::from_iter(nodes.iter().filter(|node| node.role != Role::Subject).cloned());
         let others = Peers { nodes: &others, ring: Ring::of(others.iter().map(|node| node.role)), ..peers };
         let users: Vec<Declaration> = namespace.options.probing.checks.iter().map(user_checks::declare).collect();
-        for phase in [Phase::Requests, Phase::Transfers, Phase::Soak] {
-            let is_due = |declared: &&Declaration| declared.phase == phase && namespace.options.wants(declared.probe);
-            let due = Vec::from_iter(probes::ALL.iter().chain(&users).filter(is_due));
-            tokio::join!(self.in_phase(&due, &peers, &started, false), self.in_phase(&due, &others, &[], true));
+        let [first, own, mut requests, transfers, soak] =
+            [Phase::First, Phase::Alone, Phase::Requests, Phase::Transfers, Phase::Soak].map(|it| self.due(it, &users));
+        let own = [first, own].concat();
+        if namespace.options.is_small() {
+            // What is left of these is to say why some nodes could not try them.
+            self.in_phase(&own, &Peers { nodes: &[], ring: Ring::of([].into_iter()), ..peers }, &started, false).await;
+            join_all(nodes.iter().filter(|it| it.role == Role::Subject).map(|it| it.under_way.cancelled())).await;
+        } else {
+            requests.extend(own);
+        }
+        for due in [requests, transfers, soak] {
+            let of_peers = self.in_phase(&due, &others, &[], true);
+            tokio::join!(self.in_phase(&due, &peers, &started, false), of_peers, alone.clone());
         }
         nodes.clone()
     }

@@ -51,7 +51,12 @@ async fn prepare(namespace: &ProbeNamespace, names: &PodNames) -> Vec<(Probe, Se
     join_all(preparing).await
 }
 
-/// `names` are those of the client and of the server, which are the same on a node that is not being proved.
+/// They are the same on a node that is not being proved.
+pub(crate) fn pod_names(namespace: &ProbeNamespace, index: usize, role: Role) -> PodNames {
+    let [client, server] = ["client", "server"].map(|pod| namespace.named(&format!("{pod}-{index}")));
+    PodNames { server: if role == Role::Subject { server } else { client.clone() }, client }
+}
+
 async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen<(Vec<Observation>, Option<Started>)> {
     let (namespace, options) = (recorder.namespace, &recorder.namespace.options);
     if !options.wants(Probe::Scheduler) {
@@ -84,8 +89,7 @@ async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen
 
 pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Arc<Node>>) -> Seen<Arc<ProbedNode>> {
     let (Member { index, name, role }, namespace) = (on, recorder.namespace);
-    let [client, server] = ["client", "server"].map(|pod| namespace.named(&format!("{pod}-{index}")));
-    let names = PodNames { server: if role == Role::Subject { server } else { client.clone() }, client };
+    let names = pod_names(namespace, index, role);
     let (evidence, start_time) = ([names.client.clone(), names.server.clone()], Instant::now());
 
     let started = match &node {
@@ -101,14 +105,14 @@ pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Ar
     recorder.attempt(&scheduler::PROBE, (name, role), ready(started.clone().map(|(seen, _)| seen)), &evidence).await;
     let started = started.and_then(|(_, started)| started.ok_or(Outcome::Blocked { by: Probe::Scheduler }));
     // In a large cluster a session is open only while its node has a turn.
-    let is_kept = role != Role::Subject || namespace.options.nodes.len() <= namespace.options.concurrency;
+    let is_kept = role != Role::Subject || namespace.options.is_small();
     let holds =
         started.iter().filter(|_| is_kept).flat_map(|it| [it.client.exec.hold(), it.server.exec.hold()]).collect();
 
     let without_exec = namespace.options.skipped(Probe::Kubelet).is_some();
     let published = async {
         let Started { server, service, .. } = started.clone()?;
-        service::published(namespace, service?, &server).await
+        service::published(namespace, service?, (&server.name, &server.uid)).await
     };
     // Exec takes long to be found dead, so its substitute sets off as soon as it is late.
     let substitute = async {
@@ -171,6 +175,7 @@ pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Ar
         service,
         prepared,
         transferring,
+        under_way: Default::default(),
         failed: Default::default(),
         _holds: holds,
     }))

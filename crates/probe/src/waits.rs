@@ -53,11 +53,15 @@ impl Waits {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn begin(&self, addresses: Vec<Owned>) {
-        *self.board() = Board { addresses, ..Board::default() };
+    pub(crate) fn begin(&self) {
+        *self.board() = Board::default();
     }
 
-    /// Of all that take part.
+    pub(crate) fn take_in(&self, addresses: impl Iterator<Item = Owned>) {
+        self.board().addresses.extend(addresses);
+    }
+
+    /// Of all whose pods run so far.
     pub fn addresses(&self) -> Vec<Owned> {
         self.board().addresses.clone()
     }

@@ -72,10 +72,7 @@ pub(crate) async fn answer(State(cluster): State<Shared>, request: Request) -> R
         }
         (&Method::DELETE, _) => {
             match (resource, rest) {
-                ("pods", [name]) => {
-                    let metadata = json!({ "name": name, "namespace": namespace, "deletionGracePeriodSeconds": 0 });
-                    cluster.add(&place, json!({ "metadata": metadata }));
-                }
+                ("pods", [name]) => cluster.stop_pod(&place, name),
                 ("namespaces", [name]) => cluster.at(&place).remove(name),
                 _ => {}
             }

@@ -144,13 +144,14 @@ impl Cluster {
                 let terms =
                     "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
                 let node = object.pointer(&format!("{terms}/0/matchFields/0/values/0")).cloned();
-                let message = json!(reply("", 1)).to_string();
-                let ended = |name| json!({ "name": name, "state": { "terminated": { "message": message } } });
+                let lingers = object["spec"]["containers"][0]["args"][0] == "linger";
+                let running = json!([{ "name": "agent", "state": { "running": {} } }]);
+                let containers = if lingers { running } else { ended(&object) };
                 object["spec"]["nodeName"] = node.into();
                 object["status"] = json!({
                     "conditions": [{ "type": "Ready", "status": "True" }],
                     "podIPs": [{ "ip": ip }],
-                    "containerStatuses": [{ "name": "writer", "state": { "running": {} } }, ended("agent")],
+                    "containerStatuses": containers,
                 });
                 if let Some(phase) = object["spec"]["nodeName"].as_str().and_then(|node| self.phases.get(node)) {
                     object["status"] = json!({ "phase": phase });
@@ -161,6 +162,14 @@ impl Cluster {
         self.add(&place, object)
     }
 
+    /// As its kubelet confirms a deletion.
+    pub(crate) fn stop_pod(&mut self, place: &str, name: &str) {
+        let Some(mut pod) = self.at(place).get(name).cloned() else { return };
+        pod["status"]["containerStatuses"] = ended(&pod);
+        pod["metadata"]["deletionGracePeriodSeconds"] = 0.into();
+        self.add(place, pod);
+    }
+
     /// A pod's uid is its name, and so is a Service's.
     pub(crate) fn publish(&mut self, namespace: &str, name: &Value, service: &Value) {
         let Some(pod) = service["spec"]["selector"].get("nodeproof/pod") else { return };
@@ -169,6 +178,13 @@ impl Cluster {
         let slice = json!({ "metadata": metadata, "endpoints": [{ "targetRef": { "uid": pod } }] });
         self.add(&format!("{namespace}/endpointslices"), slice);
     }
+}
+
+/// The state of a pod's containers once the agent has left its reply to the request in its arguments.
+fn ended(pod: &Value) -> Value {
+    let request = pod["spec"]["containers"][0]["args"][1].as_str().and_then(|it| serde_json::from_str(it).ok());
+    let tasks = request.map_or(0, |request: nodeproof_agent::Request| request.tasks.len());
+    json!([{ "name": "agent", "state": { "terminated": { "message": json!(reply("", tasks)).to_string() } } }])
 }
 
 fn address(number: usize) -> Ipv4Addr {

@@ -15,6 +15,7 @@ pub(super) const PROBE: Declaration = Declaration {
         "A SelfSubjectReview over TLS, with the pod's CA and token. The answer must name the pod's account",
     )],
     permissions: &[(&["get"], "", "services", Scope::In("default"))],
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

@@ -1,8 +1,8 @@
 //! A running pod that is deleted gets its signal, stops, and goes.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::core::v1::{Event, Node};
 use kube::{ResourceExt, api::ListParams};
 use nodeproof_model::{ErrorKind, text};
 
@@ -29,39 +29,40 @@ pub(super) const PROBE: Declaration = Declaration {
     ..USUAL
 };
 
-/// For how long, and how often, to look whether a pod's containers are being started.
+/// For how long, and how often, to look whether a pod's container is being started.
 const LOOKS: (u32, Duration) = (40, Duration::from_millis(120));
 
 pub(super) fn is_due(options: &Options) -> bool {
     options.wants(PROBE.probe) && options.skipped(PROBE.probe).is_none()
 }
 
-/// Deletes another probe's pod as soon as its first container is made, and ends only if it has done so.
+/// Deletes another probe's pod as soon as its container runs or, in a small cluster, is made. The caller sets the deadline.
 ///
-/// A kubelet starts all of a pod's containers before it looks at the pod again, and ours finish their work before they
-/// stop. A deletion that comes any later waits one or two of the kubelet's one-second turns behind the news of that start.
-pub(super) async fn begin_early(namespace: &ProbeNamespace, name: &str) {
-    let options = &namespace.options;
+/// A kubelet starts a pod's container before it looks at the pod again, and ours finishes its work before it stops. A
+/// deletion that comes any later waits one or two of the kubelet's one-second turns behind the news of that start.
+pub(super) async fn stop_once_started(namespace: &ProbeNamespace, name: &str) -> Seen<()> {
     let created = ListParams::default().fields(&format!("involvedObject.name={name},reason=Created"));
-    for _ in (0..LOOKS.0).filter(|_| is_due(options) && options.nodes.len() <= options.concurrency) {
+    for look in 0.. {
         tokio::time::sleep(LOOKS.1).await;
+        let Some(pod) = namespace.pod(name).await else { continue };
+        if pods::own_containers(&pod).any(|it| it.state.iter().any(|state| state.running.is_some())) {
+            break;
+        }
         // A container that admission has added may come first, and the pod would never get to ours.
-        let is_starting = |pod: Arc<Pod>| pods::containers(&pod).next().is_some() && pods::added(&pod).next().is_none();
-        if namespace.pod(name).await.is_some_and(is_starting) && namespace.pods().is_watched() {
+        let is_starting = pods::containers(&pod).next().is_some() && pods::added(&pod).next().is_none();
+        if is_starting && look < LOOKS.0 && namespace.options.is_small() {
             let events = request("listing events", namespace.api::<Event>().list(&created)).await;
-            if events.is_ok_and(|events| !events.items.is_empty()) && namespace.stop_pod(name).await.is_ok() {
-                return;
+            if events.is_ok_and(|events| !events.items.is_empty()) {
+                break;
             }
         }
     }
-    std::future::pending().await
+    namespace.stop_pod(name).await
 }
 
 async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     let (mut name, mut seen) = (namespace.own_pod(Probe::Storage, index), Vec::new());
-    let is_running =
-        |pod: &Pod| pods::own_containers(pod).any(|it| it.state.iter().any(|state| state.running.is_some()));
-    if namespace.stopped_at(&name).is_none() && !namespace.pod(&name).await.is_some_and(|pod| is_running(&pod)) {
+    if namespace.stopped_at(&name).is_none() {
         name = namespace.own_pod(PROBE.probe, index);
         let (node, container) = (node.name_any(), namespace.container(pods::AGENT, &name, &["serve"]));
         let pod = pods::without_token(pods::pod(&name, &node, &namespace.options.tolerate, vec![container]));

@@ -116,7 +116,7 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode, last: Arc<Last>, p
         _ if seen.iter().any(|seen| !seen.worked() && seen.path != Path::DnsOutside) => return Ok(seen),
         extras => extras?.service()?,
     };
-    let (_, slice) = service::published(namespace, headless.clone(), &node.server).await?;
+    let (_, slice) = service::published(namespace, headless.clone(), (&node.server.name, &node.server.uid)).await?;
     let ip = node.server.ips().find(|ip| ip.is_ipv4() == address.is_ipv4());
     let check = slice.worked().then(|| like_glibc(Path::DnsHeadless, &headless.name_any(), ip));
     let deadline = namespace.options.deadlines.network.saturating_add(NEGATIVE_CACHE);

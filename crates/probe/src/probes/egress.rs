@@ -20,6 +20,7 @@ pub(super) const PROBE: Declaration = Declaration {
         true => Err(skip("nothing leaves the cluster unless you name a target with --egress")),
         false => Ok(()),
     },
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

@@ -1,17 +1,21 @@
 //! A pod that is taken out of a Service stops getting its traffic.
 
-use k8s_openapi::api::core::v1::Service;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::ResourceExt;
 use nodeproof_agent::{PORT, SMALL_PAYLOAD, Task};
-use nodeproof_model::{Observation, Protocol};
+use nodeproof_model::{ErrorKind, Observation, Protocol};
 use serde_json::json;
 
 use super::service;
 use crate::{
+    cluster::Role,
     declaration::*,
     harness,
     pods::{self, POD_LABEL},
     services,
+    setup::pod_names,
 };
 
 pub(super) const PROBE: Declaration = Declaration {
@@ -28,10 +32,11 @@ pub(super) const PROBE: Declaration = Declaration {
     optional: &[(&["patch"], "", "services", Scope::Own)],
     waived_with: &[Probe::Service],
     prepare: Some(|namespace, names| {
-        // The second backend is the client pod, whose readiness is another probe's matter.
+        // The second backend may be the client pod, whose readiness is another probe's matter.
         let spec = json!({ "publishNotReadyAddresses": true });
         Box::pin(service::prepare_another(namespace, format!("changing-{}", names.server), &names.server, spec))
     }),
+    phase: Phase::First,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };
@@ -50,20 +55,47 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
     let here = |check: Check| check.to(&node.name);
     let mut seen = node.run_in(&node.client, namespace, before.map(here).into()).await?;
     let worked = seen.iter().zip([None, Some(FLOW_PORT)]).filter(|(seen, _)| seen.worked());
-    let removed = |(_, from_port)| Task::Removed { address, from_port, control: control.clone() };
-    let after: Vec<Check> = worked.map(removed).map(|task| here(Check::new(Path::RemovedEndpoint, task))).collect();
-    if after.is_empty() {
+    let tasks =
+        Vec::from_iter(worked.map(|(_, from_port)| Task::Removed { address, from_port, control: control.clone() }));
+    if tasks.is_empty() {
         return Ok(seen);
     }
 
-    let selector = json!({ "spec": { "selector": { POD_LABEL: node.client.name } } });
-    namespace.patch_if_allowed::<Service>(&service.name_any(), selector).await?;
-    let slice: Observation = service::published(namespace, service.clone(), &node.client).await?.1;
-    let mut after = if slice.worked() { node.run_in(&node.client, namespace, after).await? } else { Vec::new() };
-    // kube-proxy leaves flows alone while no endpoint is serving.
-    if namespace.pod(&node.client.name).await.is_none_or(|pod| pods::is_ready(&pod).is_err()) {
-        after.retain(|seen| seen.worked() || seen.protocol != Some(Protocol::Udp));
+    let replace_by = async |(name, uid): (&str, &str)| {
+        let selector = json!({ "spec": { "selector": { POD_LABEL: name } } });
+        namespace.patch_if_allowed::<Service>(&service.name_any(), selector).await?;
+        let slice = service::published(namespace, service.clone(), (name, uid)).await?.1;
+        node.under_way.cancel();
+        let checks =
+            tasks.iter().filter(|_| slice.worked()).map(|it| here(Check::new(Path::RemovedEndpoint, it.clone())));
+        let mut after = node.run_in(&node.client, namespace, checks.collect()).await?;
+        // kube-proxy leaves flows alone while no endpoint is serving.
+        if ready(namespace, name).await.is_none() {
+            after.retain(|seen| seen.worked() || seen.protocol != Some(Protocol::Udp));
+        }
+        Seen::Ok([vec![slice], after].concat())
+    };
+    if let Some(other) = ready_before_the_client(namespace, node).await {
+        let after = replace_by((&other.name_any(), &other.uid().unwrap_or_default())).await?;
+        // Any other failure may be the other node's, and one that is not ready any more has shown nothing.
+        let is_telling = |seen: &Observation| seen.worked() || seen.failed_with(ErrorKind::Stale);
+        if after.iter().all(is_telling) && after.len() > tasks.len() {
+            return Ok([seen, after].concat());
+        }
     }
-    seen.extend([slice].into_iter().chain(after));
+    seen.extend(replace_by((&node.client.name, &node.client.uid)).await?);
     Ok(seen)
+}
+
+async fn ready(namespace: &ProbeNamespace, pod: &str) -> Option<Arc<Pod>> {
+    namespace.pod(pod).await.filter(|pod| pods::is_ready(pod).is_ok())
+}
+
+/// The control plane's pod, while the client is not ready. Its turning ready would take kube-proxy one sync more.
+async fn ready_before_the_client(namespace: &ProbeNamespace, node: &ProbedNode) -> Option<Arc<Pod>> {
+    let index = namespace.cluster.members.iter().rposition(|(_, role)| *role == Role::ControlPlane)?;
+    match ready(namespace, &node.client.name).await {
+        Some(_) => None,
+        None => ready(namespace, &pod_names(namespace, index, Role::ControlPlane).server).await,
+    }
 }

@@ -11,6 +11,7 @@ pub(super) const PROBE: Declaration = Declaration {
     advice: "Look at the kubelet's `hairpinMode`, the CNI's hairpin setting, and the masquerading of such packets.",
     paths: &[(&[Path::OwnService], "TCP and UDP from a Service's only backend to its ClusterIP")],
     waived_with: &[Probe::Service],
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

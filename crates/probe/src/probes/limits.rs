@@ -22,6 +22,7 @@ pub(super) const PROBE: Declaration = Declaration {
             json!({ "name": MEMORY_VARIABLE, "valueFrom": { "resourceFieldRef": { "resource": "limits.memory" } } });
         Extras::of_container(json!({ "env": [limit] }))
     }),
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

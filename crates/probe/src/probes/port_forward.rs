@@ -23,6 +23,7 @@ pub(super) const PROBE: Declaration = Declaration {
     advice: "Look at the runtime's log, and at whether the pod's loopback interface is up.",
     paths: &[(&[Path::PortForward], "One HTTP request, which the right pod must answer")],
     optional: &[(&["get", "create"], "", "pods/portforward", Scope::Own)],
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

@@ -17,6 +17,7 @@ pub(super) const PROBE: Declaration = Declaration {
         let probe = json!({ "httpGet": { "port": HTTP_PORT }, "periodSeconds": 1, "timeoutSeconds": 3 });
         Extras::of_container(json!({ "readinessProbe": probe }))
     }),
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

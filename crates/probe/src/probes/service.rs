@@ -14,7 +14,6 @@ use crate::{
     declaration::*,
     harness,
     pods::{self, POD_LABEL},
-    probed_node::Running,
     services,
 };
 
@@ -68,19 +67,19 @@ fn in_front_of(pod: &str, name: &str, spec: Value) -> Value {
     json!({ "metadata": { "name": name }, "spec": pods::merged(spec, &json!({ "selector": { POD_LABEL: pod }, "ports": ports })) })
 }
 
-/// Waits until the cluster has published `backend` behind its Service.
+/// Waits until the cluster has published a pod, given by its name and its uid, behind its Service.
 pub(crate) async fn published(
     namespace: &ProbeNamespace,
     service: Service,
-    backend: &Running,
+    (backend, uid): (&str, &str),
 ) -> Seen<(Service, Observation)> {
     let (all, name) = (namespace.slices(), service.name_any());
     let polled = all.until(namespace.options.deadlines.network, "listing EndpointSlices", || async {
         let slices = all.get(&name).await?.unwrap_or_default();
-        Ok(services::lists_pod(&service, slices.iter().map(Arc::as_ref), &backend.uid)?)
+        Ok(services::lists_pod(&service, slices.iter().map(Arc::as_ref), uid)?)
     });
     let answer = match services::node_port(&service, Protocol::Tcp) {
-        None if name == backend.name => "lists this run's pod; the cluster refused a NodePort, so none is tried",
+        None if name == backend => "lists this run's pod; the cluster refused a NodePort, so none is tried",
         _ => "lists this run's pod",
     };
     let seen = polled.await?.observe(Path::EndpointSlice, name, |()| answer.to_owned());

@@ -1,4 +1,4 @@
-//! One container writes to a claim, and the next reads it back.
+//! A container writes to a claim, and reads it back through a second mount.
 
 use std::{future::ready, sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use kube::{
     ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
 };
-use nodeproof_agent::{Request, Task, TaskResult};
+use nodeproof_agent::{Request, Task};
 use nodeproof_model::{ErrorKind, Probing};
 use serde_json::json;
 use tokio::time::Instant;
@@ -19,7 +19,7 @@ use crate::{
     evidence, harness,
     one_shot::encode,
     pods,
-    poll::{Unmet, request},
+    poll::{Polled, Unmet, request},
     skip,
 };
 
@@ -31,7 +31,7 @@ pub(super) const PROBE: Declaration = Declaration {
     advice: "Look at the events of the pod and its claim, and at the kubelet's journal.",
     paths: &[(
         &[Path::Claim, Path::PodStart, Path::Write, Path::ReadBack],
-        "One container writes and syncs a file on a claim, and the next reads it",
+        "A container writes and syncs a file on a claim, and reads it through a second mount of that",
     )],
     permissions: &[
         (&["list"], "storage.k8s.io", "storageclasses", Scope::Cluster),
@@ -43,14 +43,12 @@ pub(super) const PROBE: Declaration = Declaration {
     ..USUAL
 };
 
-const WRITER: &str = "writer";
-const MOUNT: &str = "/volume";
-/// The containers are started in order, and the reader gives the writer this long to have got there.
-const HEAD_START_MS: u64 = 5000;
+/// To write in, and to read from. They show the same files only if the volume is mounted at both.
+const MOUNTS: [&str; 2] = ["/volume", "/volume-again"];
 /// For the reply of a pod that was deleted as it started.
 const ONCE_DELETED: Duration = Duration::from_secs(12);
 
-/// The claim has the pod's name. A writer that has succeeded stays, for the `deletion` probe.
+/// The claim has the pod's name. The reply comes as the container ends, which the `deletion` probe brings about if it is due.
 async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     let (supply, name) = (namespace.cluster.supply()?, &*namespace.own_pod(PROBE.probe, index));
     supply.serves(node)?;
@@ -60,8 +58,8 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
         return Err(skip(format!("the CSI plugin {set} cannot run here until it tolerates the taint {taint}")));
     }
     let (node, start, limit) = (&node.name_any(), Instant::now(), namespace.options.deadlines.storage);
-    let (path, content) = (format!("{MOUNT}/proof"), namespace.identity(name));
-    let write = Task::Write { path: path.clone(), content: content.clone() };
+    let ([written, path], content) = (MOUNTS.map(|mount| format!("{mount}/proof")), namespace.identity(name));
+    let write = Task::Write { path: written, content: content.clone() };
     let read = Task::Read { path, content };
 
     // Naming no class is how a claim asks for the default one.
@@ -71,19 +69,16 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     let resources = json!({ "requests": { "storage": size } });
     let spec = json!({ "storageClassName": storage_class, "accessModes": ["ReadWriteOnce"], "resources": resources });
     namespace.create::<PersistentVolumeClaim>(json!({ "metadata": { "name": name }, "spec": spec })).await?;
-    let container = |container: &str, mode, task: &Task, deadline_ms| {
-        let request = encode(&Request { deadline_ms, tasks: vec![task.clone()] });
-        let mut container = namespace.container(container, name, &[mode, &request]);
-        container["volumeMounts"] = json!([{ "name": "volume", "mountPath": MOUNT }]);
-        container
-    };
-    let start_pod = |pod: &str| {
-        let both = vec![container(WRITER, "linger", &write, 0), container(pods::AGENT, "once", &read, HEAD_START_MS)];
-        let mut pod = pods::without_token(pods::pod(pod, node, &namespace.options.tolerate, both));
+    let tasks = encode(&Request { deadline_ms: 0, tasks: vec![write.clone(), read.clone()] });
+    let start_pod = |pod: &str, mode| {
+        let mut container = namespace.container(pods::AGENT, name, &[mode, &tasks]);
+        container["volumeMounts"] = json!(MOUNTS.map(|mount| json!({ "name": "volume", "mountPath": mount })));
+        let mut pod = pods::without_token(pods::pod(pod, node, &namespace.options.tolerate, vec![container]));
         pod["spec"]["volumes"] = json!([{ "name": "volume", "persistentVolumeClaim": { "claimName": name } }]);
         namespace.create_pod(pod)
     };
-    start_pod(name).await?;
+    let is_to_be_deleted = deletion::is_due(&namespace.options);
+    start_pod(name, if is_to_be_deleted { "linger" } else { "once" }).await?;
 
     let claims = namespace.claims();
     let bound = claims.until(limit, "reading the claim", || async {
@@ -120,22 +115,28 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
         namespace.await_pod(pod, limit, |pod| ready(has_read(pod))).await
     };
     let is_cut_short = async {
-        deletion::begin_early(namespace, name).await;
-        tokio::time::sleep(ONCE_DELETED).await;
+        if !is_to_be_deleted {
+            return std::future::pending().await;
+        }
+        if deletion::stop_once_started(namespace, name).await.is_ok() {
+            tokio::time::sleep(ONCE_DELETED).await;
+        }
     };
     let first = tokio::select! {
-        finished = finish(name, limit.saturating_sub(start.elapsed())) => Some(finished?),
+        finished = finish(name, limit.saturating_sub(start.elapsed())) => Some(finished),
         never = nudge(namespace, name) => match never {},
         () = is_cut_short => None,
     };
-    let finished = match first.filter(|first| first.end.is_ok() || namespace.stopped_at(name).is_none()) {
-        Some(finished) => finished,
-        // Our own deletion may have kept it from its work. That says nothing of the volume, nor of deleting a running pod.
+    let has_replied = |first: &Seen<Polled<_>>| first.as_ref().is_ok_and(|first| first.end.is_ok());
+    let (finished, last) = match first.filter(|first| has_replied(first) || namespace.stopped_at(name).is_none()) {
+        Some(finished) => (finished?, name.to_owned()),
+        // Our own deletion may have kept it from its work, or its reply from us. That says nothing of the volume, nor of
+        // deleting a running pod.
         None => {
             let another = format!("{name}-again");
             namespace.forget_stop(name);
-            start_pod(&another).await?;
-            finish(&another, limit).await?
+            start_pod(&another, "once").await?;
+            (finish(&another, limit).await?, another)
         }
     };
     seen.push(finished.observe(Path::PodStart, name, |_| "ran with the volume mounted".to_owned()));
@@ -143,17 +144,14 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     let pod =
         pod.ok_or_else(|| skip("the default class binds at once, and made the volume out of this node's reach"))?;
 
-    let result = |container| pods::reply(&pod, container).ok()?.results.pop();
-    let read_back = result(pods::AGENT).ok_or_else(|| harness("reading the storage pod's reply", "it is empty"))?;
-    // The file gets its name only once it is synced.
-    let synced = read_back.end.is_ok().then(|| TaskResult::of(Ok("wrote and synced".to_owned())));
-    seen.extend(result(WRITER).or(synced).map(|result| write.observe(Path::Write, node, result)));
-    seen.push(read.observe(Path::ReadBack, node, read_back));
+    let results = pods::reply(&pod, pods::AGENT).ok().and_then(|reply| <[_; 2]>::try_from(reply.results).ok());
+    let [wrote, read_back] = results.ok_or_else(|| harness("reading the storage pod's reply", "it is incomplete"))?;
+    seen.extend([write.observe(Path::Write, node, wrote), read.observe(Path::ReadBack, node, read_back)]);
     // The volume goes back early, so that a large cluster never has one on every node. Cleanup would get it anyway.
-    if namespace.options.nodes.len() > namespace.options.concurrency && seen.iter().all(|one| one.worked()) {
+    if !namespace.options.is_small() && seen.iter().all(|one| one.worked()) {
         let at_once = DeleteParams::background().grace_period(0);
-        if !deletion::is_due(&namespace.options) {
-            let _ = request("deleting a pod", namespace.api::<Pod>().delete(name, &at_once)).await;
+        if namespace.stopped_at(&last).is_none() {
+            let _ = request("deleting a pod", namespace.api::<Pod>().delete(&last, &at_once)).await;
         }
         let _ = request("deleting a claim", namespace.api::<PersistentVolumeClaim>().delete(name, &at_once)).await;
     }
@@ -165,6 +163,9 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
 async fn nudge(namespace: &ProbeNamespace, name: &str) -> std::convert::Infallible {
     for count in (1..=3).filter(|_| namespace.options.promised) {
         tokio::time::sleep(Duration::from_secs(3)).await;
+        if namespace.stopped_at(name).is_some() {
+            break;
+        }
         let patch = Patch::Merge(json!({ "metadata": { "annotations": { "nodeproof/nudges": count.to_string() } } }));
         let _ = request("changing a pod", namespace.api::<Pod>().patch(name, &PatchParams::default(), &patch)).await;
     }

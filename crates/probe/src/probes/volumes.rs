@@ -19,6 +19,7 @@ pub(super) const PROBE: Declaration = Declaration {
     )],
     optional: &[(&["create"], "", "configmaps", Scope::Own), (&["create"], "", "secrets", Scope::Own)],
     prepare: Some(|namespace, names| Box::pin(prepare(namespace, &names.client))),
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

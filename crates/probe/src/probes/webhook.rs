@@ -28,6 +28,7 @@ pub(super) const PROBE: Declaration = Declaration {
              is registered",
     )],
     optional: &[(&["get"], "", "pods/proxy", Scope::Own)],
+    phase: Phase::Alone,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
 };

@@ -97,6 +97,11 @@ impl Cluster {
     pub async fn remove_container(&self, name: &str) -> Result<()> {
         self.await_creations().await?;
         self.creating.reopen();
+        self.remove_if_there(name).await
+    }
+
+    /// The same, for a container whose creation cannot be under way.
+    pub(crate) async fn remove_if_there(&self, name: &str) -> Result<()> {
         let container = optional(self.engine.docker.inspect_container(name, None).await)?;
         let owner = container.and_then(|container| container.config?.labels?.remove(OWNER_LABEL));
         if owner.as_ref() == Some(&self.id) { self.engine.remove_container(name).await } else { Ok(()) }

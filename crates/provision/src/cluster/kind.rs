@@ -8,13 +8,16 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::FutureExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, ResourceExt};
 use nodeproof_host::{Home, Lock, conda, download, process, retry};
+use nodeproof_model::CONTROL_PLANE_ROLE;
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Cluster,
+    ApiAccess, Cluster,
     cluster::{containers::KIND_LOCK, tuning},
     optional,
 };
@@ -33,9 +36,12 @@ const CONDA: (&str, &str) = ("ha770c72_0", "50dc90e2d610c7caea6d77cadf59682ef22e
 /// A node image may carry, under this label, a patch that kubeadm's configuration needs to suit it.
 pub const KUBEADM_PATCH_LABEL: &str = "nodeproof.kubeadm-patch";
 
+const LIMIT: Duration = Duration::from_mins(6);
+
 /// What kind exports, in the cluster's directory.
 const KUBECONFIG: &str = "kubeconfig";
 
+#[derive(Clone)]
 pub struct Kind {
     program: PathBuf,
     source: &'static str,
@@ -45,11 +51,14 @@ impl Kind {
     /// Takes the pinned version from PATH, from its release or from conda-forge.
     pub async fn locate(home: &Home) -> Result<Kind> {
         // A future does nothing until it is awaited, so a later source is touched only if need be.
-        let sources = [
+        let mut sources = [
             ("PATH", on_path().boxed()),
             ("its release", from_release(home).boxed()),
             ("conda-forge", from_conda(home).boxed()),
         ];
+        if conda::is_installed(home, &conda_package()) {
+            sources.swap(1, 2);
+        }
         let mut reasons = String::new();
         for (source, program) in sources {
             match program.await {
@@ -101,12 +110,29 @@ impl Kind {
                 .await
             };
             tokio::select! {
-                outcome = process::finish("kind", child, group, Duration::from_secs(6 * 60)) => outcome.map(drop),
+                outcome = process::finish("kind", child, group, LIMIT) => outcome.map(drop),
                 _ = may_end => Ok(()),
             }
         };
         cluster.creating.spawn(run).await?
     }
+}
+
+/// Waits until workers may join, which is before kind has ended. Gives a way to the API server.
+///
+/// After kubeadm, kind takes the control plane's taint off all nodes, and would fail on one that never had it.
+pub async fn await_untainted(cluster: &Cluster) -> Result<ApiAccess> {
+    let access = cluster.dial().await?;
+    let (api, name) = (Api::<Node>::all(access.client.clone()), cluster.plan.control_plane());
+    let look = || async {
+        let node = api.get(&name).await?;
+        // kubeadm gives it the label and the taint at once.
+        ensure!(node.labels().contains_key(CONTROL_PLANE_ROLE), "it is not marked as a control plane");
+        let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+        ensure!(taints.iter().all(|taint| taint.key != CONTROL_PLANE_ROLE), "it has its taint");
+        Ok(())
+    };
+    retry(LIMIT, "waiting for kind", look).await.map(|()| access)
 }
 
 /// Package managers build kind themselves, so here the version decides and not a checksum.
@@ -124,9 +150,13 @@ async fn from_release(home: &Home) -> Result<PathBuf> {
     download::pinned(home, &url, checksum).await
 }
 
+fn conda_package() -> [String; 1] {
+    [format!("kubernetes-kind={VERSION}={}", CONDA.0)]
+}
+
 async fn from_conda(home: &Home) -> Result<PathBuf> {
     ensure!((OS, ARCH) == ("linux", "x86_64"), "no build is pinned for this platform");
-    let program = conda::install(home, &[format!("kubernetes-kind={VERSION}={}", CONDA.0)]).await?.join("kind");
+    let program = conda::install(home, &conda_package()).await?.join("kind");
     ensure!(download::has_checksum(&program, CONDA.1), "{} does not have the pinned checksum", program.display());
     Ok(program)
 }

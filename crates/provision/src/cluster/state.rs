@@ -38,6 +38,9 @@ pub struct State {
     /// False for a cluster of a release whose routed network had no portmap plugin.
     #[serde(default)]
     pub maps_host_ports: bool,
+    /// Those of the pod network's manifest, which the image of a later worker may hold in advance.
+    #[serde(default)]
+    pub network_images: Vec<String>,
     pub plan: Plan,
     pub environment: Environment,
 }
@@ -54,6 +57,7 @@ impl State {
             complete: false,
             joining: Vec::new(),
             maps_host_ports: true,
+            network_images: Vec::new(),
             plan,
             environment: Environment::default(),
         })

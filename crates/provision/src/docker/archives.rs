@@ -38,11 +38,23 @@ impl ImageArchives {
         self.put(file).await
     }
 
-    /// Takes no copy, for a cluster that will not outlive its run.
+    /// Takes no copy until [`ImageArchives::keep`].
     pub fn link(&self, source: &Path) -> Result<()> {
         fs::create_dir_all(&self.0)?;
         let place = self.0.join(format!("given-{:03}.tar", self.files().len()));
         Ok(std::os::unix::fs::symlink(std::path::absolute(source)?, place)?)
+    }
+
+    /// Puts copies in place of the links, for a cluster that outlives its run.
+    pub async fn keep(&self) -> Result<()> {
+        for link in self.files() {
+            if let Ok(source) = fs::read_link(&link) {
+                let copied = self.copy(&source).await;
+                fs::remove_file(link)?;
+                copied?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn save(&self, engine: &Engine, references: &[&str]) -> Result<PathBuf> {

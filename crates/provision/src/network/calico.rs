@@ -47,9 +47,14 @@ pub fn read(path: &Path) -> Result<Manifest> {
 fn parse(bytes: impl AsRef<[u8]>) -> Result<Manifest> {
     let mut manifest = Manifest::parse(bytes)?;
     configure(agent(&mut manifest)?);
-    // It moves addresses over from host-local, which a new node has never used, and costs a turn of the kubelet.
+    // Each costs a turn of the kubelet. The first moves addresses over from host-local, which a new node has never used,
+    // and the second mounts what only the eBPF data plane needs.
+    let may_use_bpf = manifest.objects.iter().any(|object| {
+        let settings = object.data.to_string().to_lowercase();
+        kind(object) != "CustomResourceDefinition" && settings.contains("bpfenabled")
+    });
     if let Some(Value::Array(first)) = pod_spec(&mut manifest).and_then(|spec| spec.get_mut("initContainers")) {
-        first.retain(|container| container["name"] != "upgrade-ipam");
+        first.retain(|it| it["name"] != "upgrade-ipam" && (it["name"] != "ebpf-bootstrap" || may_use_bpf));
     }
     ensure!(
         manifest.objects.iter().all(|object| object.name_any() != "kubernetes-services-endpoint"),
@@ -153,6 +158,17 @@ spec:
         assert_eq!(values("CALICO_IPV4POOL_CIDR"), [crate::network::manifest::POD_RANGE]);
         assert_eq!(values("IP_AUTODETECTION_METHOD"), ["kubernetes-internal-ip"]);
         assert_eq!(values("OTHER"), ["no"]);
+    }
+
+    #[test]
+    fn what_the_ebpf_data_plane_needs_stays_only_if_the_manifest_names_that() {
+        let published = SMALL.replace("upgrade-ipam", "ebpf-bootstrap");
+        let felix =
+            "---\n{ apiVersion: a/v1, kind: FelixConfiguration, metadata: { name: a }, spec: { bpfEnabled: true } }";
+        let count =
+            |text: &str| pod_spec(&mut parse(text).unwrap()).unwrap()["initContainers"].as_array().unwrap().len();
+        let texts = [published.clone(), published.replace("OTHER", "FELIX_BPFENABLED"), published + felix];
+        assert_eq!(texts.map(|text| count(&text)), [1, 2, 2]);
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub async fn serve(cluster: &Cluster, agent: Agent) -> Result<SocketAddr> {
         if node.is_running().await? {
             return Ok(());
         }
-        cluster.remove_container(&node.name).await?;
+        cluster.remove_if_there(&node.name).await?;
         let fixed = EndpointIpamConfig {
             ipv4_address: Some(address.to_string()),
             ipv6_address: ipv6.map(|it| it.to_string()),

@@ -64,7 +64,7 @@ impl E2e {
 }
 
 pub async fn e2e(context: &Context, request: E2e) -> Result<Run, Error> {
-    let supplied = Supplied::read(&request.files, request.keep != Keep::Never).await?;
+    let supplied = Supplied::read(&request.files).await?;
     // First, since a killed run may hold this very name or these ranges.
     let left = leftovers::clusters(&context.home, &context.cancel).await?;
     let (resolved, claim) = leases::reserve(&context.home, &request.scenario, &request.flags).await?;
@@ -98,7 +98,8 @@ pub async fn e2e(context: &Context, request: E2e) -> Result<Run, Error> {
         let left = match (session, &mut lease) {
             (Some(mut session), _) if kept => {
                 session.state.kept = true;
-                session.save()
+                let copied = session.archives().keep().await;
+                session.save().and(copied)
             }
             (Some(session), Some(lease)) => match lease.revive(&context.home).await {
                 Ok(()) => clusters::dismantle(&context.home, &session.cluster, &claim).await,
@@ -159,7 +160,7 @@ impl Job<'_> {
         let work = async {
             let materials = context.interruptible(materials::gather(session, supplied)).await?;
             *has_materials = true;
-            go_through(session, &materials, resolved, request.command.as_ref()).await
+            go_through(session, &materials, resolved, request).await
         };
         context.watching_engine(engine, work).await
     }
@@ -169,14 +170,18 @@ async fn go_through(
     session: &mut Session<'_>,
     materials: &Materials,
     resolved: &Resolved,
-    command: Option<&UserCommand>,
+    request: &E2e,
 ) -> Result<Verdict> {
-    let (plan, recorder) = (&resolved.plan, session.recorder);
+    let (plan, recorder, command) = (&resolved.plan, session.recorder, request.command.as_ref());
     // Faults are caused in the last proof, so that the steps before it are made on a sound cluster.
     let last_proof = plan.steps.iter().rposition(|step| !matches!(step, Change::Run(_))).map_or(0, |place| place + 1);
     let faults_after = |steps| faults::due(plan, Moment::Running).filter(|_| steps == last_proof).cloned().collect();
     let ask = Ask { only: plan.probes.clone(), faults: faults_after(0), ..Ask::default() };
     let mut verdict = create(session, materials, &resolved.kind_config, ask).await?;
+    // The user's own commands may change the files.
+    if request.keep != Keep::Never && (command.is_some() || !plan.steps.is_empty()) {
+        session.context.interruptible(session.archives().keep()).await?;
+    }
     for (step, done) in plan.steps.iter().zip(0..) {
         if verdict != Verdict::Pass {
             let message = format!("{} of the scenario did not run.", count(plan.steps.len() - done, "step"));

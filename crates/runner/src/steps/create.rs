@@ -1,15 +1,19 @@
 //! From materials to a control plane with a pod network, and its first workers.
 
 use anyhow::Result;
-use futures::future::try_join_all;
+use futures::{
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, Shared, try_join_all},
+};
 use nodeproof_model::{CONTROL_PLANE_ROLE, Topology, Verdict, Version};
 use nodeproof_plan::preflight::{self, ControlPlane};
 use nodeproof_provision::{
-    cluster::{control_plane, power, tuning, worker},
+    Manifest,
+    cluster::{control_plane, kind::await_untainted, power, tuning, worker},
     inspect::evidence,
     network::{bridge, routed, split},
 };
-use nodeproof_verify::{Interrupted, taints};
+use nodeproof_verify::{Interrupted, explained, taints};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,6 +32,7 @@ pub(crate) async fn create(
     config: &Value,
     ask: Ask,
 ) -> Result<Verdict> {
+    session.state.network_images = materials.network.iter().flat_map(Manifest::images).collect();
     session.save()?;
     let (node, early) = (session.cluster.control_plane(), may_boot_early(session, &materials.node_images)?);
     let made = session.context.interruptible(make_control_plane(session, materials, config, early)).await;
@@ -53,6 +58,22 @@ fn may_boot_early(session: &Session<'_>, images: &NodeImages) -> Result<Vec<Stri
     Ok(names)
 }
 
+/// kind goes on by itself for as long as any clone of this lives.
+fn start_kind(
+    session: &Session<'_>,
+    materials: &Materials,
+    config: &Value,
+    image: &str,
+) -> Shared<BoxFuture<'static, Result<(), String>>> {
+    let (recorder, cluster, kind) = (session.recorder.clone(), session.cluster.clone(), materials.kind.clone());
+    let (config, image, directory) = (config.clone(), image.to_owned(), session.claim.directory().to_owned());
+    let task = AbortOnDropHandle::new(tokio::spawn(async move {
+        let create = kind.create(&cluster, &config, &image, &directory);
+        recorder.step("create with kind", Some(&cluster.plan.control_plane()), create).await
+    }));
+    async { task.await? }.map_err(|error| explained(&error)).boxed().shared()
+}
+
 async fn make_control_plane(
     session: &Session<'_>,
     materials: &Materials,
@@ -68,11 +89,11 @@ async fn make_control_plane(
 
     let (node, image) = (cluster.control_plane(), &materials.node_images.of(plan.kubernetes)?.reference);
     let name = Some(node.name.as_str());
-    let create = materials.kind.create(cluster, config, image, session.claim.directory());
-    let create = recorder.step("create with kind", name, create);
-    if plan.patches_containerd {
-        create.await?;
-        boot::equip(session, &node).await?;
+    let kind = start_kind(session, materials, config, image);
+    let has_ended = || kind.clone().map_err(anyhow::Error::msg);
+    let dialled = if plan.patches_containerd {
+        has_ended().await?;
+        boot::equip(session, &node).await.map(|()| None)?
     } else {
         // kubeadm spends much of its time waiting. The control plane's own boot is left both cores.
         let meanwhile = async {
@@ -80,20 +101,26 @@ async fn make_control_plane(
             tuning::put_first(&node, true).await;
             let booted = plan.workers.iter().filter(|worker| early.contains(&worker.name));
             let workers = try_join_all(booted.map(|worker| boot::boot(session, worker, &materials.node_images)));
-            tokio::try_join!(boot::equip(session, &node), workers)?;
-            // If this fails, the proof tries again, and says why.
-            let _ = serve_outside(session, &plan.probes).await;
-            anyhow::Ok(())
+            // If the last fails, the proof tries again, and says why.
+            let outside = serve_outside(session, &plan.probes).map(Ok);
+            tokio::try_join!(boot::equip(session, &node), workers, outside).map(drop)
         };
-        let (mut create, mut meanwhile) = (std::pin::pin!(create), std::pin::pin!(meanwhile));
         // Where both fail, kind has more to say.
+        let meanwhile = meanwhile.or_else(async |error| has_ended().await.and(Err(error)));
         tokio::select! {
-            created = &mut create => { created?; meanwhile.await?; }
-            rest = &mut meanwhile => { create.await?; rest?; }
+            Err(error) = has_ended() => return Err(error),
+            rest = meanwhile => rest?,
         }
-    }
+        tokio::select! {
+            ended = has_ended() => ended.map(|()| None)?,
+            Ok(access) = await_untainted(cluster) => Some(access),
+        }
+    };
     let secure = async {
-        let access = cluster.dial().await?;
+        let access = match dialled {
+            Some(access) => access,
+            None => cluster.dial().await?,
+        };
         let (.., version, is_ready) = tokio::try_join!(
             // kind takes it off a control plane that has no workers of kind's own.
             taints::set(&access.client, &node.name, CONTROL_PLANE_ROLE, true),
@@ -120,10 +147,12 @@ async fn make_control_plane(
     let install = async move {
         // Moved whole, since its client works only while it lives.
         let access = access;
+        // The last thing that kind applies may have CoreDNS's settings in it. A manifest's network takes longer than that.
+        let (ranges, has_ended) = (cluster.plan.pod_ranges(), kind.map_err(anyhow::Error::msg));
         match manifest {
-            Some(manifest) => manifest.install(&access.client, &cluster.plan.pod_ranges()).await,
+            Some(manifest) => tokio::try_join!(has_ended, manifest.install(&access.client, &ranges)).map(drop),
             // Early, so that CoreDNS starts while the workers join.
-            None => routed::install(&cluster, &access.client).await,
+            None => has_ended.and_then(|()| routed::install(&cluster, &access.client)).await,
         }
     };
     let network = tokio::spawn(async move { recorder.step("install the pod network", None, install).await });

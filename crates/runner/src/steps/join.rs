@@ -50,7 +50,9 @@ pub(crate) async fn grow(
     let versions = workers.iter().map(|worker| materials::wanted_by(&plan, worker));
     let images =
         session.recorder.step("get node images", None, materials::node_images(session, &plan.node_image, versions));
-    let images = session.context.interruptible(images).await?;
+    let mut images = session.context.interruptible(images).await?;
+    let build_in = materials::build_in(session, &plan.node_image, &session.state.network_images, &mut images);
+    session.context.interruptible(build_in).await?;
     session.cluster.plan = plan;
     session.replan(workers.iter().map(|worker| worker.name.clone()).collect());
     admit_and_prove(session, workers, &images, Begun { seen, ..Begun::default() }, ask).await

@@ -30,12 +30,10 @@ pub(crate) struct Supplied {
     manifest: Option<Manifest>,
     archives: Vec<PathBuf>,
     images: Vec<archive::Listed>,
-    /// Whether the cluster may outlive the files.
-    may_be_kept: bool,
 }
 
 impl Supplied {
-    pub async fn read(request: &Files, may_be_kept: bool) -> Result<Supplied, Error> {
+    pub async fn read(request: &Files) -> Result<Supplied, Error> {
         let refuse =
             |flag, path: &Path, error: anyhow::Error| Error::Usage(format!("{flag} {}: {error:#}", path.display()));
         let manifest = match (&request.cni_manifest, &request.calico_manifest) {
@@ -49,7 +47,7 @@ impl Supplied {
             let listed = blocking(move || archive::list(&file)).await;
             images.extend(listed.map_err(|error| refuse("--image-archive", path, error))?);
         }
-        Ok(Supplied { manifest, archives: request.image_archives.clone(), images, may_be_kept })
+        Ok(Supplied { manifest, archives: request.image_archives.clone(), images })
     }
 }
 
@@ -120,14 +118,19 @@ pub(crate) async fn gather(session: &Session<'_>, supplied: Supplied) -> Result<
     );
     if let Some(manifest) = &mut network {
         session.has_calico().then(|| calico::set_families(manifest, plan)).transpose()?;
-        build_in(session, manifest, &mut made_of).await?;
+        build_in(session, &plan.node_image, &manifest.images(), &mut made_of).await?;
     }
     Ok(Materials { kind, node_images: made_of, network })
 }
 
 /// Has the stock node images, and those that we build, hold the pod network's images too, so that no node spends time on loading them.
-async fn build_in(session: &Session<'_>, manifest: &Manifest, node_images: &mut NodeImages) -> Result<()> {
-    let (wanted, mut archives, mut lines) = (manifest.images(), Vec::new(), Vec::new());
+pub(crate) async fn build_in(
+    session: &Session<'_>,
+    choice: &ImageChoice,
+    wanted: &[String],
+    node_images: &mut NodeImages,
+) -> Result<()> {
+    let (mut archives, mut lines) = (Vec::new(), Vec::new());
     for path in session.archives().files() {
         let file = path.clone();
         let listed = blocking(move || archive::list(&file)).await?;
@@ -137,7 +140,9 @@ async fn build_in(session: &Session<'_>, manifest: &Manifest, node_images: &mut 
             archives.push(path);
         }
     }
-    let is_stock = matches!(session.cluster.plan.node_image, ImageChoice::Auto | ImageChoice::Stock);
+    // The same archives give the same image, in whatever order they were kept, unless one replaces another's image.
+    lines.sort_by(|one, other| one.split(' ').next().cmp(&other.split(' ').next()));
+    let is_stock = matches!(choice, ImageChoice::Auto | ImageChoice::Stock);
     for (_, image) in node_images.0.iter_mut().filter(|((_, own), _)| own.is_none() && !archives.is_empty()) {
         let is_ours = image.found.source == node_image::SOURCE;
         if !(is_ours || is_stock && session.cluster.engine.has_nodes_on_overlayfs()) {
@@ -151,7 +156,7 @@ async fn build_in(session: &Session<'_>, manifest: &Manifest, node_images: &mut 
             extended => extended?,
         };
         image.reference.clone_from(&extended.reference);
-        session.recorder.learn(|environment| environment.images.push(extended));
+        note(session, extended);
     }
     Ok(())
 }
@@ -170,12 +175,16 @@ pub(crate) async fn node_images(
                 images::program_versions(&session.context.home, &session.cluster.engine, &image).await?;
             let (reference, programs) = (image.reference.clone(), Programs { kubelet, kubeadm });
             slot.insert(NodeImage { reference, found: image.clone(), programs });
-            if session.recorder.environment().images.iter().all(|known| known.reference != image.reference) {
-                session.recorder.learn(|environment| environment.images.push(image));
-            }
+            note(session, image);
         }
     }
     Ok(NodeImages(found))
+}
+
+fn note(session: &Session<'_>, image: Image) {
+    if session.recorder.environment().images.iter().all(|known| known.reference != image.reference) {
+        session.recorder.learn(|environment| environment.images.push(image));
+    }
 }
 
 async fn node_image(session: &Session<'_>, choice: &ImageChoice, version: Version) -> Result<Image> {
@@ -225,10 +234,7 @@ async fn pod_network(session: &Session<'_>, choice: CniChoice, supplied: Supplie
             }
         }
     };
-    let archives = session.archives();
-    for archive in &supplied.archives {
-        if supplied.may_be_kept { archives.copy(archive).await.map(drop)? } else { archives.link(archive)? }
-    }
+    supplied.archives.iter().try_for_each(|archive| session.archives().link(archive))?;
     session.recorder.learn(|environment| {
         environment.cni_agent = manifest.as_ref().and_then(Manifest::agent).filter(|_| choice == CniChoice::Manifest);
         environment.cni = Some(match (&manifest, choice) {
