@@ -10,11 +10,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
-use wasm_bindgen_cli_support::Bindgen;
 
 /// As images name them, and as Rust does.
 const ARCHITECTURES: [(&str, &str); 2] = [("amd64", "x86_64"), ("arm64", "aarch64")];
-const WASM: &str = "wasm32-unknown-unknown";
 
 fn main() -> Result<()> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
@@ -41,10 +39,10 @@ fn main() -> Result<()> {
     }
     let digest = format!("{:x}", digest.finalize());
     fs::write(out.join("agent.rs"), format!("Agent {{ programs: &[{programs}], digest: {:?} }}", &digest[..12]))?;
-    let files = match wasm_compiler()? {
-        Some(rustc) => nested.web(&rustc, &out.join("web"))?,
-        None => Vec::new(),
-    };
+    #[cfg(feature = "web")]
+    let files = web::build(&nested, &out.join("web"))?;
+    #[cfg(not(feature = "web"))]
+    let files = [];
     let entry = |file: &PathBuf| format!("({:?}, include_bytes!({file:?})),", file.file_name().unwrap_or_default());
     Ok(fs::write(out.join("web.rs"), format!("&[{}]", files.iter().map(entry).collect::<String>()))?)
 }
@@ -56,14 +54,6 @@ fn watch(path: &Path) {
 fn setting(name: &str) -> Option<PathBuf> {
     println!("cargo::rerun-if-env-changed={name}");
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-fn wasm_compiler() -> Result<Option<PathBuf>> {
-    if let Some(rustc) = setting("NODEPROOF_WASM_RUSTC") {
-        return Ok(Some(rustc));
-    }
-    let rustc = PathBuf::from(env::var("RUSTC")?);
-    Ok(has_library(&rustc, WASM)?.then_some(rustc))
 }
 
 fn has_library(rustc: &Path, target: &str) -> Result<bool> {
@@ -125,19 +115,6 @@ impl Nested {
         Ok(self.build("agent", target, variables)?.join("nodeproof-agent"))
     }
 
-    fn web(&self, rustc: &Path, out: &Path) -> Result<Vec<PathBuf>> {
-        let module = self.build("web", WASM, &[("RUSTC", &rustc.to_string_lossy())])?.join("nodeproof-web.wasm");
-        let mut bindgen = Bindgen::new();
-        bindgen.input_path(module).out_name("app").web(true)?.omit_default_module_path(false);
-        bindgen.remove_name_section(true).remove_producers_section(true).generate(out)?;
-        let mut files = vec![out.join("app.js"), out.join("app_bg.wasm")];
-        for entry in fs::read_dir(self.workspace.join("web/static"))? {
-            files.push(entry?.path());
-        }
-        files.sort();
-        Ok(files)
-    }
-
     /// Builds `nodeproof-NAME` with the profile `NAME`, and gives the directory of the result.
     fn build(&self, name: &str, target: &str, variables: &[(&str, &str)]) -> Result<PathBuf> {
         let directory = self.shared.join(name);
@@ -157,5 +134,37 @@ impl Nested {
         let read = fs::read_to_string(results.join(format!("nodeproof-{name}.d")))?.replace("\\ ", "\0");
         read.split_whitespace().skip(1).for_each(|file| watch(file.replace('\0', " ").as_ref()));
         Ok(results)
+    }
+}
+
+#[cfg(feature = "web")]
+mod web {
+    use wasm_bindgen_cli_support::Bindgen;
+
+    use super::*;
+
+    const WASM: &str = "wasm32-unknown-unknown";
+
+    /// Gives its files, or none if there is no compiler for it.
+    pub fn build(nested: &Nested, out: &Path) -> Result<Vec<PathBuf>> {
+        let Some(rustc) = wasm_compiler()? else { return Ok(Vec::new()) };
+        let module = nested.build("web", WASM, &[("RUSTC", &rustc.to_string_lossy())])?.join("nodeproof-web.wasm");
+        let mut bindgen = Bindgen::new();
+        bindgen.input_path(module).out_name("app").web(true)?.omit_default_module_path(false);
+        bindgen.remove_name_section(true).remove_producers_section(true).generate(out)?;
+        let mut files = vec![out.join("app.js"), out.join("app_bg.wasm")];
+        for entry in fs::read_dir(nested.workspace.join("web/static"))? {
+            files.push(entry?.path());
+        }
+        files.sort();
+        Ok(files)
+    }
+
+    fn wasm_compiler() -> Result<Option<PathBuf>> {
+        if let Some(rustc) = setting("NODEPROOF_WASM_RUSTC") {
+            return Ok(Some(rustc));
+        }
+        let rustc = PathBuf::from(env::var("RUSTC")?);
+        Ok(has_library(&rustc, WASM)?.then_some(rustc))
     }
 }

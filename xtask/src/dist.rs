@@ -42,14 +42,15 @@ pub fn make(shell: &Shell) -> Result<PathBuf> {
     let host = cmd!(shell, "rustc --print host-tuple").quiet().read()?;
     // Static on Linux, so that it runs on any distribution and in an empty image.
     let flags = if consts::OS == "linux" { "-Ctarget-feature=+crt-static" } else { "" };
-    let build = cargo(shell, &["build", "--locked", "--release", "--package", "nodeproof", "--target", &host]);
+    let build =
+        cargo(shell, &["build", "--locked", "--profile", "packaged", "--package", "nodeproof", "--target", &host]);
     build.env("CARGO_ENCODED_RUSTFLAGS", flags).run()?;
 
     let target = target_directory()?;
     let (directory, program) = (target.join("dist"), target.join("dist/nodeproof"));
     shell.remove_path(&directory)?;
     shell.create_dir(&directory)?;
-    shell.copy_file(target.join(&host).join("release/nodeproof"), &program)?;
+    shell.copy_file(target.join(&host).join("packaged/nodeproof"), &program)?;
     // For the image, which has no others.
     if let Some(authorities) = AUTHORITIES.into_iter().find(|file| shell.path_exists(file)) {
         shell.copy_file(authorities, directory.join("ca-certificates.crt"))?;

@@ -81,18 +81,16 @@ fn run(arguments: &[OsString]) -> Result<()> {
             if matches!(first, None | Some("help" | "--help" | "-h")) {
                 eprintln!("{HELP}");
             }
-            // Only `serve` and the HTML export are worth waiting for a WASM compiler.
-            if arguments
-                .iter()
-                .take_while(|word| *word != "--")
-                .any(|word| word == "serve" || word.to_string_lossy().ends_with(".html"))
-            {
-                wasm::Compiler::obtain(&shell)?.select(&shell);
-            } else if let Some(compiler) = wasm::Compiler::find(&shell) {
-                compiler.select(&shell);
-            }
+            // Only `serve` and the HTML export are worth waiting for the web app. Once it is built, it stays in.
+            let mut own = arguments.iter().take_while(|word| *word != "--");
+            let compiler = match own.any(|word| word == "serve" || word.to_string_lossy().ends_with(".html")) {
+                true => Some(wasm::Compiler::obtain(&shell)?),
+                false => wasm::Compiler::find(&shell).filter(|_| wasm::has_been_used()),
+            };
+            compiler.iter().for_each(|compiler| compiler.select(&shell));
             dist::prepare_agent(&shell);
-            cargo(&["build", "--locked", "--bin", "nodeproof"]).run()?;
+            let build = cargo(&["build", "--locked", "--package", "nodeproof"]);
+            build.args(compiler.is_none().then_some("--no-default-features")).run()?;
             // Becoming the binary leaves signals, streams and the exit code to it.
             let mut nodeproof = std::process::Command::new(env::current_exe()?.with_file_name("nodeproof"));
             Err(nodeproof.args(arguments).env("NODEPROOF_CALLED_AS", "cargo xtask").exec())

@@ -8,6 +8,8 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{conda, programs::target_directory};
 
 pub const TARGET: &str = "wasm32-unknown-unknown";
+/// In the target directory, where the binary's build script builds the web app.
+const DIRECTORY: &str = "embedded/web";
 /// The oldest that conda-forge has for WASM and that builds this workspace.
 const CONDA_VERSION: &str = "1.96.0";
 
@@ -46,9 +48,13 @@ impl Compiler {
     pub fn drive<'a>(&self, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
         let rest = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths([self.programs.clone()].into_iter().chain(env::split_paths(&rest)))?;
-        let directory = target_directory()?.join("embedded/web");
+        let directory = target_directory()?.join(DIRECTORY);
         Ok(cargo.env("PATH", path).env("RUSTC", self.programs.join("rustc")).env("CARGO_TARGET_DIR", directory))
     }
+}
+
+pub fn has_been_used() -> bool {
+    target_directory().is_ok_and(|target| target.join(DIRECTORY).exists())
 }
 
 fn conda_prefix() -> Result<PathBuf> {

@@ -35,7 +35,7 @@ fn median(values: &[f64]) -> f64 {
     (sorted[sorted.len() / 2] + sorted[(sorted.len() - 1) / 2]) / 2.0
 }
 
-fn spread(values: &[f64]) -> String {
+pub fn spread(values: &[f64]) -> String {
     let (least, most) = values.iter().fold((f64::MAX, 0.0), |(least, most), one| (one.min(least), one.max(most)));
     format!("{:.1} s ({least:.1} to {most:.1})", median(values))
 }

@@ -13,14 +13,21 @@ use std::{env, path::Path, process::ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 use baseline::{Baseline, Calico};
 use cpu::Profile;
-use figures::{Limits, say, say_cost, times};
+use figures::{Limits, say, say_cost, spread, times};
 use kept::Kept;
 use nodeproof_e2e::Sandbox;
 use nodeproof_host::Home;
-use nodeproof_model::{Step, Verdict};
+use nodeproof_model::{Run, Step, Verdict};
 use nodeproof_offline::PrivateEngine;
 use nodeproof_provision::Engine;
 use program::{Program, end_of};
+
+const PREREQUISITES: &str = "await prerequisites";
+
+/// In seconds. No probe has done anything by then.
+fn until_pods_can_start(run: &Run) -> Result<f64> {
+    Ok(end_of(run, PREREQUISITES)?.duration_since(run.started_at).as_secs_f64())
+}
 
 struct Bench<'a> {
     program: &'a Program,
@@ -45,11 +52,15 @@ impl Bench<'_> {
         program.run(&down).await.and(measured)?;
 
         let [mut ours, mut joins, mut kind, mut theirs] = [const { Vec::new() }; 4];
+        let [mut made, mut joined_up] = [const { Vec::new() }; 2];
         for round in 1..=self.rounds {
             let (alone, all) = baseline.run().await?;
-            let (_, cost) = program.e2e(calico, &keep).await?;
+            let (run, cost) = program.e2e(calico, &keep).await?;
             let joined = program.measure(program.command(&join), Verdict::Pass).await;
-            joins.push(program.run(&down).await.and(joined)?.1);
+            let (join, its_cost) = program.run(&down).await.and(joined)?;
+            joins.push(its_cost);
+            made.push(until_pods_can_start(&run)?);
+            joined_up.push(until_pods_can_start(&join)?);
             eprintln!("{cni}, round {round}: baseline {:.1} s, e2e {:.1} s", all.time, cost.time);
             kind.push(alone);
             theirs.push(all);
@@ -57,6 +68,8 @@ impl Bench<'_> {
         }
         self.limits.compare(&format!("e2e, {cni}"), &times(&ours), &times(&theirs), 0.6);
         self.limits.compare(&format!("A fresh worker, {cni}"), &times(&joins), &times(&kind), 0.5);
+        say(&format!("Floor: e2e until a pod can start, {cni}"), &spread(&made));
+        say(&format!("Floor: join until a pod can start, {cni}"), &spread(&joined_up));
         if calico.is_none() {
             say_cost("Floor: kubeadm init", &baseline.kubeadm_init(self.rounds).await?);
         }
@@ -65,7 +78,7 @@ impl Bench<'_> {
         let phases = [
             ("control plane", "create with kind"),
             ("join", Step::JOIN),
-            ("network", "await prerequisites"),
+            ("network", PREREQUISITES),
             ("probes", Step::RELEASE),
         ];
         let phases = phases.map(|(phase, step)| Ok((phase, end_of(&run, step)?)));

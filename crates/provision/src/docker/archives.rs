@@ -82,3 +82,28 @@ impl ImageArchives {
         .await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use nodeproof_host::archive::{Layer, Writer};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_kept_cluster_s_archives_outlive_the_user_s_files() {
+        let root = tempfile::tempdir().unwrap();
+        let (archives, names) = (ImageArchives::within(root.path()), ["localhost/b:1", "localhost/a:1"]);
+        let files = ["b.tar", "a.tar"].map(|file| root.path().join(file));
+        for (name, file) in names.iter().zip(&files) {
+            let mut writer = Writer::new(fs::File::create(file).unwrap(), "amd64");
+            writer.image(name, serde_json::json!({}), Layer::new(root.path()).unwrap()).unwrap();
+            writer.finish().unwrap();
+            archives.link(file).unwrap();
+        }
+        archives.keep().await.unwrap();
+        files.iter().for_each(|file| fs::remove_file(file).unwrap());
+        archives.keep().await.unwrap();
+        let held = archives.files().into_iter().flat_map(|file| archive::list(&file).unwrap());
+        assert_eq!(Vec::from_iter(held.map(|image| image.reference)), names);
+    }
+}

@@ -1,5 +1,7 @@
 //! From materials to a control plane with a pod network, and its first workers.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use futures::{
     FutureExt, TryFutureExt,
@@ -130,7 +132,7 @@ async fn make_control_plane(
             cluster.kubernetes_version(),
             async { Ok(tokio::join!(access.is_ready(), tuning::put_first(&node, false)).0) },
         )?;
-        Ok((access, version, is_ready))
+        Ok((Arc::new(access), version, is_ready))
     };
     let (access, version, is_ready) = recorder.step("connect and taint", name, secure).await?;
     recorder.learn(|environment| environment.kubernetes = Some(format!("v{version}")));
@@ -144,9 +146,8 @@ async fn make_control_plane(
         recorder.step("open the gateway", None, open).await?;
     }
     let (recorder, cluster, manifest) = (recorder.clone(), cluster.clone(), materials.network.clone());
+    let shared = Arc::clone(&access);
     let install = async move {
-        // Moved whole, since its client works only while it lives.
-        let access = access;
         // The last thing that kind applies may have CoreDNS's settings in it. A manifest's network takes longer than that.
         let (ranges, has_ended) = (cluster.plan.pod_ranges(), kind.map_err(anyhow::Error::msg));
         match manifest {
@@ -157,5 +158,5 @@ async fn make_control_plane(
     };
     let network = tokio::spawn(async move { recorder.step("install the pod network", None, install).await });
     let seen = is_ready.then_some(ControlPlane { version, unstable: None });
-    Ok((version, Begun { seen, early, network: Some(AbortOnDropHandle::new(network)) }))
+    Ok((version, Begun { seen, early, access: Some(shared), network: Some(AbortOnDropHandle::new(network)) }))
 }

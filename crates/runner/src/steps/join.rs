@@ -1,5 +1,7 @@
 //! New workers: preflight, then their containers, their joins and their proof.
 
+use std::sync::Arc;
+
 use anyhow::{Context as _, Result};
 use futures::future::{OptionFuture, join_all, try_join_all};
 use nodeproof_model::{
@@ -10,6 +12,7 @@ use nodeproof_plan::{
     preflight::{ControlPlane, is_skipped},
 };
 use nodeproof_provision::{
+    ApiAccess,
     cluster::worker::{self, FailedJoin, JoinToken},
     docker::images,
     network::{calico, routed, split},
@@ -34,6 +37,7 @@ pub(crate) struct Begun {
     pub seen: Option<ControlPlane>,
     /// The workers that were booted while the control plane was being made.
     pub early: Vec<String>,
+    pub access: Option<Arc<ApiAccess>>,
     /// The installation of the pod network, which goes on meanwhile.
     pub network: Option<AbortOnDropHandle<Result<()>>>,
 }
@@ -63,7 +67,7 @@ pub(crate) async fn admit_and_prove(
     session: &mut Session<'_>,
     workers: Vec<PlannedWorker>,
     images: &NodeImages,
-    Begun { seen, early, network }: Begun,
+    Begun { seen, early, access, network }: Begun,
     mut ask: Ask,
 ) -> Result<Verdict> {
     let admitted = session.context.interruptible(admit(session, &workers, images, seen)).await;
@@ -77,7 +81,7 @@ pub(crate) async fn admit_and_prove(
     session.state.joining = admitted.iter().map(|worker| worker.name.clone()).collect();
     session.save()?;
     let installed = async { OptionFuture::from(network).await.map_or(Ok(()), |ended| ended?) };
-    match session.context.interruptible(join_each(session, &admitted, images, &early, installed)).await {
+    match session.context.interruptible(join_each(session, &admitted, images, (&early, access), installed)).await {
         Ok(absent) => ask.absent.extend(absent),
         Err(error) if session.state.kept => return withdraw(session).await.and(Err(error)),
         Err(error) => return Err(error),
@@ -136,13 +140,16 @@ async fn join_each(
     session: &Session<'_>,
     workers: &[PlannedWorker],
     images: &NodeImages,
-    early: &[String],
+    (early, access): (&[String], Option<Arc<ApiAccess>>),
     installed: impl Future<Output = Result<()>>,
 ) -> Result<Vec<Absent>> {
     if workers.is_empty() {
         return installed.await.map(|()| Vec::new());
     }
-    let access = session.cluster.dial().await?;
+    let access = match access {
+        Some(access) => access,
+        None => Arc::new(session.cluster.dial().await?),
+    };
     if session.has_calico() && session.state.complete {
         // Docker hands a stopped node's address out again, and calico-node will not start on one that a Node holds.
         let running = session.cluster.running_nodes().await?;
