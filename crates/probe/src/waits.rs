@@ -12,8 +12,6 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{Seen, poll::millis};
 
-/// The part of its deadline that a request gets before it is shown as stuck.
-const UNQUESTIONED: u32 = 4;
 const PACE: Duration = Duration::from_millis(200);
 /// A request that has not been tried again for so long has ended.
 const RECENT: Duration = Duration::from_millis(2500);
@@ -39,8 +37,11 @@ struct Board {
 }
 
 /// Clones share what they know.
-#[derive(Clone, Default)]
-pub struct Waits(Arc<Mutex<Board>>);
+#[derive(Clone)]
+pub struct Waits {
+    board: Arc<Mutex<Board>>,
+    parts: u32,
+}
 
 impl std::fmt::Debug for Waits {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -49,8 +50,13 @@ impl std::fmt::Debug for Waits {
 }
 
 impl Waits {
+    /// A request is shown as stuck after the first of so many parts of its deadline.
+    pub fn new(parts: u32) -> Waits {
+        Waits { board: Arc::default(), parts: parts.max(1) }
+    }
+
     fn board(&self) -> MutexGuard<'_, Board> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.board.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn begin(&self) {
@@ -94,7 +100,7 @@ impl Waits {
         ask: impl Fn(Vec<usize>, Duration) -> F,
     ) -> Seen<Vec<TaskResult>> {
         let (start, mut open) = (Instant::now(), Vec::from_iter(0..requests.len()));
-        let mut all = ask(open.clone(), deadline / UNQUESTIONED).await?;
+        let mut all = ask(open.clone(), deadline / self.parts).await?;
         // One that has got as far as a measurement has worked.
         let is_stuck = |it: &TaskResult| it.end.is_err() && it.sample.is_none();
         let mut began = start;
@@ -153,7 +159,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_request_gets_its_whole_deadline_unless_it_is_itself_given_up() {
-        let waits = Waits::default();
+        let waits = Waits::new(4);
         assert_eq!(results(&waits).await, [(true, 0), (true, 9), (false, 15)]);
         assert_eq!(Vec::from_iter(waits.stuck().into_iter().map(|it| it.target)), ["99"]);
         waits.give_up(|seen| seen.target == "99");
@@ -170,7 +176,7 @@ mod tests {
                 let result = if deadline.is_zero() { last.clone() } else { failed(Some(1400)) };
                 async { Ok(vec![result]) }
             };
-            let all = Waits::default().patiently(Duration::from_secs(15), &requests, ask).await.unwrap();
+            let all = Waits::new(4).patiently(Duration::from_secs(15), &requests, ask).await.unwrap();
             assert_eq!((all[0].end.is_ok(), all[0].stalled_ms), (last.end.is_ok(), last.stalled_ms));
         }
     }

@@ -111,7 +111,9 @@ impl Verifier {
             listener(Progress::Found(finding));
         };
         let (listener, host) = (self.listener.clone(), self.host.clone());
-        let (mut options, waits) = (self.options.clone(), Waits::default());
+        // On someone else's cluster, a look at a stuck request takes a privileged pod.
+        let parts = if matches!(self.access, Access::Pods) { 4 } else { 8 };
+        let (mut options, waits) = (self.options.clone(), Waits::new(parts));
         // The packets of a check that expects a denial are dropped on purpose.
         let has_denials = options.probing.checks.iter().any(|check| check.denied);
         options.waits = (!matches!(self.access, Access::None) && !has_denials).then(|| waits.clone());

@@ -80,7 +80,7 @@ pub async fn a_namespace_with_no_service_account_yet_is_no_obstacle() -> Result<
     resumed.map(drop)
 }
 
-pub async fn a_claim_that_waits_for_its_pod_binds() -> Result<()> {
+pub async fn a_claim_of_a_class_that_waits_for_a_node_binds() -> Result<()> {
     let Healthy { run, access, .. } = healthy().await?;
     let class = Api::<StorageClass>::all(access.client.clone()).get("standard").await?;
     assert_eq!(class.volume_binding_mode.as_deref(), Some("WaitForFirstConsumer"));

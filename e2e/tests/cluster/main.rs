@@ -140,7 +140,7 @@ fn main() -> Result<ExitCode> {
         ALL healthy::a_slow_kube_proxy_is_waited_for,
         ALL healthy::a_slow_exec_is_waited_for,
         ALL healthy::a_namespace_with_no_service_account_yet_is_no_obstacle,
-        USUAL healthy::a_claim_that_waits_for_its_pod_binds,
+        USUAL healthy::a_claim_of_a_class_that_waits_for_a_node_binds,
         ALL healthy::a_stale_endpoint_slice_is_not_trusted,
         USUAL measured::figures_are_in_every_report,
         ALL measured::a_slow_link_passes_within_its_limit,

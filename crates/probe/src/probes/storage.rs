@@ -31,7 +31,8 @@ pub(super) const PROBE: Declaration = Declaration {
     advice: "Look at the events of the pod and its claim, and at the kubelet's journal.",
     paths: &[(
         &[Path::Claim, Path::PodStart, Path::Write, Path::ReadBack],
-        "A container writes and syncs a file on a claim, and reads it through a second mount of that",
+        "A container writes and syncs a file on a claim, and reads it through a second mount of that. On a \
+             throwaway cluster the default class is asked for the volume at once, and elsewhere by the scheduler",
     )],
     permissions: &[
         (&["list"], "storage.k8s.io", "storageclasses", Scope::Cluster),
@@ -45,6 +46,8 @@ pub(super) const PROBE: Declaration = Declaration {
 
 /// To write in, and to read from. They show the same files only if the volume is mounted at both.
 const MOUNTS: [&str; 2] = ["/volume", "/volume-again"];
+/// The annotation by which a provisioner learns where a claim's volume is to be.
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// For the reply of a pod that was deleted as it started.
 const ONCE_DELETED: Duration = Duration::from_secs(12);
 
@@ -68,7 +71,13 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     let size = storage_size.as_deref().unwrap_or(if supply.provisioner().is_some() { "1Gi" } else { "1Mi" });
     let resources = json!({ "requests": { "storage": size } });
     let spec = json!({ "storageClassName": storage_class, "accessModes": ["ReadWriteOnce"], "resources": resources });
-    namespace.create::<PersistentVolumeClaim>(json!({ "metadata": { "name": name }, "spec": spec })).await?;
+    // A scheduler that has asked for a volume looks for it only a second later. Our own provisioners can be asked at once.
+    let is_asked_for = namespace.options.promised
+        && storage_class.is_none()
+        && supply.provisioner().is_some()
+        && !supply.binds_at_once();
+    let metadata = json!({ "name": name, "annotations": is_asked_for.then(|| json!({ SELECTED_NODE: node })) });
+    namespace.create::<PersistentVolumeClaim>(json!({ "metadata": metadata, "spec": spec })).await?;
     let tasks = encode(&Request { deadline_ms: 0, tasks: vec![write.clone(), read.clone()] });
     let start_pod = |pod: &str, mode| {
         let mut container = namespace.container(pods::AGENT, name, &[mode, &tasks]);
@@ -78,7 +87,10 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
         namespace.create_pod(pod)
     };
     let is_to_be_deleted = deletion::is_due(&namespace.options);
-    start_pod(name, if is_to_be_deleted { "linger" } else { "once" }).await?;
+    let mode = if is_to_be_deleted { "linger" } else { "once" };
+    if !is_asked_for {
+        start_pod(name, mode).await?;
+    }
 
     let claims = namespace.claims();
     let bound = claims.until(limit, "reading the claim", || async {
@@ -106,6 +118,9 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     let mut seen = vec![bound.observe(Path::Claim, name, |volume| format!("bound to {volume}"))];
     if bound.end.is_err() {
         return namespace.had_room_for(name).map(|()| seen);
+    }
+    if is_asked_for {
+        start_pod(name, mode).await?;
     }
     let finish = async |pod: &str, limit| {
         let has_read = |pod: Arc<Pod>| match supply.binds_at_once() && pods::is_kept_from_its_volume(&pod) {

@@ -42,15 +42,17 @@ pub async fn put_first(node: &Node, is_first: bool) {
     let _ = node.docker.update_container(&node.name, weight).await;
 }
 
-/// Asks every second until a container first answers. Its readiness probe then runs at once, and not at its next turn.
-pub(crate) fn startup_probe(get: Value) -> Value {
-    json!({ "httpGet": get, "periodSeconds": 1, "failureThreshold": 600 })
+/// A readiness probe that asks every second, and gives up after as long as one that asks every ten.
+///
+/// A startup probe would not do: a kubelet that has just started sleeps for a random part of each probe's period.
+pub(crate) fn quick_readiness(get: Value) -> Value {
+    json!({ "httpGet": get, "periodSeconds": 1, "timeoutSeconds": 1, "failureThreshold": 25 })
 }
 
 /// Gives CoreDNS such a probe. That costs nothing while no node is Ready, since none of its pods has started.
 pub async fn hasten_dns(client: &Client) -> Result<()> {
     let container =
-        json!({ "name": "coredns", "startupProbe": startup_probe(json!({ "port": 8181, "path": "/ready" })) });
+        json!({ "name": "coredns", "readinessProbe": quick_readiness(json!({ "port": 8181, "path": "/ready" })) });
     // The earlier pods all go at once, and none of them starts in vain.
     let strategy = json!({ "rollingUpdate": { "maxUnavailable": "100%" } });
     let patch = json!({ "spec": { "strategy": strategy, "template": { "spec": { "containers": [container] } } } });

@@ -11,7 +11,7 @@ use nodeproof_host::{Home, download, within};
 use nodeproof_model::Plan;
 use serde_json::{Value, json};
 
-use crate::{Manifest, network::manifest::kind};
+use crate::{Manifest, cluster::tuning::quick_readiness, network::manifest::kind};
 
 const URL: &str = "https://raw.githubusercontent.com/projectcalico/calico/v3.32.1/manifests/calico-vxlan.yaml";
 const CHECKSUM: &str = "c2ab4f9a4ecde01d66e6f040d6745cd7f174d5ded573164c809ffb9f40a9d566";
@@ -118,9 +118,9 @@ fn configure(agent: &mut Value) {
     let is_set = |name: &str| variables.iter().any(|variable| variable["name"] == name);
     let has_usual_health = !is_set("FELIX_HEALTHPORT") && !is_set("FELIX_HEALTHHOST") && is_set("FELIX_HEALTHENABLED");
     set_variables(agent, &settings);
-    if has_usual_health && agent["startupProbe"].is_null() {
-        agent["startupProbe"] =
-            crate::cluster::tuning::startup_probe(json!({ "host": "127.0.0.1", "port": 9099, "path": "/readiness" }));
+    // That command does nothing but ask this address.
+    if has_usual_health && agent["readinessProbe"]["exec"]["command"] == json!(["/bin/calico-node", "-felix-ready"]) {
+        agent["readinessProbe"] = quick_readiness(json!({ "host": "127.0.0.1", "port": 9099, "path": "/readiness" }));
     }
 }
 
@@ -169,6 +169,16 @@ spec:
             |text: &str| pod_spec(&mut parse(text).unwrap()).unwrap()["initContainers"].as_array().unwrap().len();
         let texts = [published.clone(), published.replace("OTHER", "FELIX_BPFENABLED"), published + felix];
         assert_eq!(texts.map(|text| count(&text)), [1, 2, 2]);
+    }
+
+    #[test]
+    fn only_the_published_readiness_probe_is_replaced() {
+        let port = |flags: &str| {
+            let probe = format!("          readinessProbe: {{ exec: {{ command: [/bin/calico-node, {flags}] }} }}");
+            let mut manifest = parse(SMALL.replace("OTHER", "FELIX_HEALTHENABLED") + &probe).unwrap();
+            agent(&mut manifest).unwrap()["readinessProbe"]["httpGet"]["port"].as_u64()
+        };
+        assert_eq!(["-felix-ready", "-felix-ready, -bird-ready"].map(port), [Some(9099), None]);
     }
 
     #[test]
