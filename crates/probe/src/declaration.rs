@@ -4,6 +4,7 @@ use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Node;
 pub(crate) use nodeproof_model::{Path, Probe};
 
+use crate::cluster::Role;
 pub(crate) use crate::{
     Seen,
     check::Check,
@@ -51,6 +52,14 @@ type Prepare = for<'a> fn(&'a ProbeNamespace, &'a PodNames) -> BoxFuture<'a, See
 pub(crate) struct PodNames {
     pub client: String,
     pub server: String,
+}
+
+impl PodNames {
+    /// They are the same on a node that is not being proved.
+    pub fn of(namespace: &ProbeNamespace, index: usize, role: Role) -> PodNames {
+        let [client, server] = ["client", "server"].map(|pod| namespace.named(&format!("{pod}-{index}")));
+        PodNames { server: if role == Role::Subject { server } else { client.clone() }, client }
+    }
 }
 
 /// When a probe from the nodes' pods runs. Each phase ends on all nodes before the next begins.

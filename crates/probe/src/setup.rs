@@ -51,12 +51,6 @@ async fn prepare(namespace: &ProbeNamespace, names: &PodNames) -> Vec<(Probe, Se
     join_all(preparing).await
 }
 
-/// They are the same on a node that is not being proved.
-pub(crate) fn pod_names(namespace: &ProbeNamespace, index: usize, role: Role) -> PodNames {
-    let [client, server] = ["client", "server"].map(|pod| namespace.named(&format!("{pod}-{index}")));
-    PodNames { server: if role == Role::Subject { server } else { client.clone() }, client }
-}
-
 async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen<(Vec<Observation>, Option<Started>)> {
     let (namespace, options) = (recorder.namespace, &recorder.namespace.options);
     if !options.wants(Probe::Scheduler) {
@@ -89,7 +83,7 @@ async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen
 
 pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Arc<Node>>) -> Seen<Arc<ProbedNode>> {
     let (Member { index, name, role }, namespace) = (on, recorder.namespace);
-    let names = pod_names(namespace, index, role);
+    let names = PodNames::of(namespace, index, role);
     let (evidence, start_time) = ([names.client.clone(), names.server.clone()], Instant::now());
 
     let started = match &node {

@@ -15,7 +15,6 @@ use crate::{
     harness,
     pods::{self, POD_LABEL},
     services,
-    setup::pod_names,
 };
 
 pub(super) const PROBE: Declaration = Declaration {
@@ -96,6 +95,6 @@ async fn ready_before_the_client(namespace: &ProbeNamespace, node: &ProbedNode) 
     let index = namespace.cluster.members.iter().rposition(|(_, role)| *role == Role::ControlPlane)?;
     match ready(namespace, &node.client.name).await {
         Some(_) => None,
-        None => ready(namespace, &pod_names(namespace, index, Role::ControlPlane).server).await,
+        None => ready(namespace, &PodNames::of(namespace, index, Role::ControlPlane).server).await,
     }
 }
