@@ -36,11 +36,11 @@ pub async fn is_named(cni: Cni, kind: FaultKind) -> Result<()> {
     assert_eq!(run.workers.iter().map(|worker| worker.verdict).collect::<Vec<_>>(), verdicts);
     assert!(run.deliberate && cells(&run, Status::Error).is_empty());
     if code == "kubelet-unreachable" {
-        let mut blocked = run.results.iter().filter(|result| result.status == Status::Blocked);
-        assert!(
-            blocked.all(|it| it.probe.needs().contains(&Probe::Kubelet) || it.probe == Probe::HostNetwork),
-            "one-shot pods carry the other probes"
-        );
+        // A transfer would take a pod of its own, which is not worth it on a node that has failed already.
+        let may_be =
+            |it: &Probe| it.needs().contains(&Probe::Kubelet) || [Probe::HostNetwork, Probe::Throughput].contains(it);
+        let blocked = run.results.iter().filter(|result| result.status == Status::Blocked).map(|result| result.probe);
+        assert_eq!(Vec::from_iter(blocked.filter(|it| !may_be(it))), [], "one-shot pods carry the other probes");
     }
     if code == RESTARTS_API_SERVER {
         no_watch_is_left_backing_off(healthy).await?;
