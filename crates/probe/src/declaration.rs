@@ -3,6 +3,7 @@
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Node;
 pub(crate) use nodeproof_model::{Path, Probe};
+use serde_json::Value;
 
 use crate::cluster::Role;
 pub(crate) use crate::{
@@ -43,6 +44,8 @@ pub struct Declaration {
     pub(crate) applies: fn(&Cluster) -> Seen<()>,
     /// Before the pods of a node to prove are created.
     pub(crate) prepare: Option<Prepare>,
+    /// One more Service in front of such a node's server pod: how its name begins, and its spec.
+    pub(crate) service: Option<(&'static str, fn() -> Value)>,
     pub(crate) phase: Phase,
     pub(crate) run: Run,
 }
@@ -107,6 +110,7 @@ pub(crate) const USUAL: Declaration = Declaration {
     on_peers: false,
     applies: |_| Ok(()),
     prepare: None,
+    service: None,
     phase: Phase::Requests,
     run: Run::SetUp,
 };

@@ -32,6 +32,8 @@ pub(crate) struct ProbeNamespace {
     pub options: Options,
     /// Whether the round's NetworkPolicies are in place.
     pub policies: OnceLock<Seen<()>>,
+    /// Set when it is time to create the round's Services.
+    pub servers_are_starting: OnceCell<()>,
     /// In the user's namespace, the reference to the account with which all else is deleted.
     owner: OnceLock<Value>,
     /// The user id and group id that the namespace has a range for.
@@ -55,6 +57,7 @@ impl ProbeNamespace {
             cluster,
             options,
             policies,
+            servers_are_starting: OnceCell::new(),
             owner,
             ids,
             api_address,

@@ -52,6 +52,8 @@ pub(crate) struct ProbedNode {
     pub info: PodInfo,
     /// The Service in front of `server`, and the wait for its EndpointSlice.
     pub service: Seen<(Service, Observation)>,
+    /// Those that other probes have declared.
+    pub more_services: HashMap<Probe, Seen<Service>>,
     pub prepared: HashMap<Probe, Seen<Extras>>,
     /// Taken by whoever fills the node's link.
     pub transferring: tokio::sync::Mutex<()>,
@@ -67,7 +69,6 @@ pub(crate) struct ProbedNode {
 pub(crate) struct Extras {
     pub container: Value,
     pub volumes: Vec<Value>,
-    pub service: Option<Service>,
 }
 
 impl Extras {
@@ -80,10 +81,10 @@ impl Extras {
         *container = pods::merged(container.take(), &self.container);
         *pod = pods::merged(pod.take(), &json!({ "spec": { "volumes": self.volumes } }));
     }
+}
 
-    pub fn service(&self) -> Seen<&Service> {
-        self.service.as_ref().ok_or_else(|| harness("reading a Service", "none was made"))
-    }
+fn made_for<T>(probe: Probe, all: &HashMap<Probe, Seen<T>>) -> Seen<&T> {
+    all.get(&probe).ok_or_else(|| skip(format!("{probe} is skipped")))?.as_ref().map_err(Outcome::clone)
 }
 
 #[derive(Clone)]
@@ -133,8 +134,11 @@ impl ProbedNode {
     }
 
     pub fn prepared(&self, probe: Probe) -> Seen<&Extras> {
-        let extras = self.prepared.get(&probe).ok_or_else(|| skip(format!("{probe} is skipped")))?;
-        extras.as_ref().map_err(Outcome::clone)
+        made_for(probe, &self.prepared)
+    }
+
+    pub fn service_of(&self, probe: Probe) -> Seen<&Service> {
+        made_for(probe, &self.more_services)
     }
 
     /// The Service, if its slice lists the server.

@@ -21,6 +21,8 @@ use crate::{
 };
 
 const EXEC_IS_LATE: Duration = Duration::from_secs(3);
+/// How long a node whose server has started, or failed to, holds its Services back for the others.
+const FOR_OTHER_SERVERS: Duration = Duration::from_secs(1);
 
 /// A node that takes part.
 #[derive(Clone, Copy)]
@@ -35,17 +37,52 @@ struct Started {
     client: Running,
     server: Running,
     service: Seen<Service>,
+    more_services: HashMap<Probe, Seen<Service>>,
     prepared: HashMap<Probe, Seen<Extras>>,
+}
+
+fn due(namespace: &ProbeNamespace) -> Vec<&'static Declaration> {
+    let options = &namespace.options;
+    let is_due = |declared: &&Declaration| {
+        let may_run = options.skipped(declared.probe).is_none() && (declared.applies)(&namespace.cluster).is_ok();
+        options.wants(declared.probe) && may_run
+    };
+    probes::ALL.iter().filter(is_due).collect()
+}
+
+/// In a small cluster, ends when every node to prove has made its server's container.
+///
+/// kube-proxy syncs at most once a second, and a new Service sets a sync off. The status of a container that starts now
+/// is out within that second, so the next sync has every node's endpoints. Earlier Services would take a sync more.
+async fn servers_are_starting(namespace: &ProbeNamespace) {
+    let mut pods = Vec::new();
+    for (index, (_, role)) in namespace.cluster.members.iter().enumerate() {
+        if *role == Role::Subject && namespace.options.is_small() {
+            pods.push(PodNames::of(namespace, index, *role).server);
+        }
+    }
+    let all = || join_all(pods.iter().map(|pod| namespace.await_container(pod))).map(drop);
+    namespace.servers_are_starting.get_or_init(all).await;
+}
+
+/// Makes the Services in front of a node's server pod.
+async fn create_services(
+    namespace: &ProbeNamespace,
+    pod: &str,
+    role: Role,
+) -> (Seen<Service>, HashMap<Probe, Seen<Service>>) {
+    let mut more = Vec::new();
+    for declared in due(namespace).into_iter().filter(|_| role == Role::Subject) {
+        let create = |(purpose, spec): (_, fn() -> _)| service::create_another(namespace, purpose, pod, spec());
+        more.extend(declared.service.map(|it| create(it).map(|made| (declared.probe, made))));
+    }
+    tokio::join!(service::create(namespace, pod), join_all(more).map(HashMap::from_iter))
 }
 
 /// Makes what the probes need beside a node's pods, or in its client pod.
 async fn prepare(namespace: &ProbeNamespace, names: &PodNames) -> Vec<(Probe, Seen<Extras>)> {
-    let (options, mut preparing) = (&namespace.options, Vec::new());
-    let is_wanted = |declared: &&Declaration| {
-        let may_run = options.skipped(declared.probe).is_none() && (declared.applies)(&namespace.cluster).is_ok();
-        options.wants(declared.probe) && may_run
-    };
-    for declared in probes::ALL.iter().filter(is_wanted) {
+    let mut preparing = Vec::new();
+    for declared in due(namespace) {
         preparing.extend(declared.prepare.map(|prepare| prepare(namespace, names).map(|it| (declared.probe, it))));
     }
     join_all(preparing).await
@@ -64,7 +101,14 @@ async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen
         let role = if on.role == Role::Subject { policies::GUARDED } else { policies::PEER };
         server["metadata"]["labels"][policies::LABEL] = role.into();
     }
-    let server = scheduler::start(namespace, server, &names.server, on.name);
+    let server = scheduler::start(namespace, server, &names.server, on.name).boxed().shared();
+    let services = async {
+        tokio::select! {
+            () = servers_are_starting(namespace) => {}
+            () = server.clone().then(|_| tokio::time::sleep(FOR_OTHER_SERVERS)) => {}
+        }
+        create_services(namespace, &names.server, on.role).await
+    };
     let client = async {
         if on.role != Role::Subject {
             return (HashMap::new(), None);
@@ -73,12 +117,11 @@ async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen
         prepared.iter().flat_map(|(_, extras)| extras).for_each(|extras| extras.add_to(&mut client));
         (prepared.into_iter().collect(), Some(scheduler::start(namespace, client, &names.client, on.name).await))
     };
-    // kube-proxy and DNS learn of the Service while the pods start.
-    let ((prepared, client), server, service) = tokio::join!(client, server, service::create(namespace, &names.server));
+    let ((prepared, client), server, (service, more_services)) = tokio::join!(client, server.clone(), services);
     let pods = client.into_iter().chain([server]);
     let (seen, running): (Vec<_>, Vec<_>) = pods.collect::<Seen<Vec<_>>>()?.into_iter().unzip();
     let ends = running.first().cloned().flatten().zip(running.last().cloned().flatten());
-    Ok((seen.concat(), ends.map(|(client, server)| Started { client, server, service, prepared })))
+    Ok((seen.concat(), ends.map(|(client, server)| Started { client, server, service, more_services, prepared })))
 }
 
 pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Arc<Node>>) -> Seen<Arc<ProbedNode>> {
@@ -151,7 +194,7 @@ pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Ar
         })
     };
     let (greeted, ()) = tokio::join!(greeted, recorder.attempt(&kubelet::PROBE, (name, role), ready(seen), &evidence));
-    let (Started { client, server, prepared, .. }, (has_exec, info), node) = (started?, greeted?, node?);
+    let (Started { client, server, more_services, prepared, .. }, (has_exec, info), node) = (started?, greeted?, node?);
     let (name, addresses, (batcher, transferring)) = (name.to_owned(), nodes::addresses(&node), Default::default());
     let object = node;
     Ok(Arc::new(ProbedNode {
@@ -167,6 +210,7 @@ pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Ar
         batcher,
         info,
         service,
+        more_services,
         prepared,
         transferring,
         under_way: Default::default(),

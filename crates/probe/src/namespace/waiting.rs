@@ -7,7 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, ListParams};
 use nodeproof_model::{ErrorKind, text};
 use tokio::time::Instant;
 
@@ -23,8 +23,32 @@ use crate::{
 const SHORT_GRACE: u32 = 2;
 /// How often to look whether a pull has ended.
 const LOOK: Duration = Duration::from_secs(5);
+/// For how long, and how often, to look whether a pod's container is being started.
+const EARLY_LOOKS: (u32, Duration) = (40, Duration::from_millis(120));
 
 impl ProbeNamespace {
+    /// Ends once a pod's container runs or, in a small cluster, is made. The caller sets the deadline.
+    ///
+    /// An event tells of that up to a second before the pod's status does.
+    pub async fn await_container(&self, name: &str) {
+        let created = ListParams::default().fields(&format!("involvedObject.name={name},reason=Created"));
+        for look in 0.. {
+            tokio::time::sleep(EARLY_LOOKS.1).await;
+            let Some(pod) = self.pod(name).await else { continue };
+            if pods::own_containers(&pod).any(|it| it.state.iter().any(|state| state.running.is_some())) {
+                break;
+            }
+            // A container that admission has added may come first, and the pod would never get to ours.
+            let is_starting = pods::containers(&pod).next().is_some() && pods::added(&pod).next().is_none();
+            if is_starting && look < EARLY_LOOKS.0 && self.options.is_small() {
+                let events = request("listing events", self.api::<Event>().list(&created)).await;
+                if events.is_ok_and(|events| !events.items.is_empty()) {
+                    break;
+                }
+            }
+        }
+    }
+
     /// Deletes a pod as a rollout would. It may be repeated, and has to be if the future was dropped.
     pub async fn stop_pod(&self, name: &str) -> Seen<()> {
         let is_repeat = self.stopped_at(name).is_some();

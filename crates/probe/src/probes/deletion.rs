@@ -1,18 +1,11 @@
 //! A running pod that is deleted gets its signal, stops, and goes.
 
-use std::time::Duration;
-
-use k8s_openapi::api::core::v1::{Event, Node};
-use kube::{ResourceExt, api::ListParams};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use nodeproof_model::{ErrorKind, text};
 
 use super::scheduler;
-use crate::{
-    Options,
-    declaration::*,
-    evidence, pods,
-    poll::{millis, request},
-};
+use crate::{Options, declaration::*, evidence, pods, poll::millis};
 
 pub(super) const PROBE: Declaration = Declaration {
     probe: Probe::Deletion,
@@ -29,34 +22,16 @@ pub(super) const PROBE: Declaration = Declaration {
     ..USUAL
 };
 
-/// For how long, and how often, to look whether a pod's container is being started.
-const LOOKS: (u32, Duration) = (40, Duration::from_millis(120));
-
 pub(super) fn is_due(options: &Options) -> bool {
     options.wants(PROBE.probe) && options.skipped(PROBE.probe).is_none()
 }
 
-/// Deletes another probe's pod as soon as its container runs or, in a small cluster, is made. The caller sets the deadline.
+/// Deletes another probe's pod as its container starts. The caller sets the deadline.
 ///
 /// A kubelet starts a pod's container before it looks at the pod again, and ours finishes its work before it stops. A
 /// deletion that comes any later waits one or two of the kubelet's one-second turns behind the news of that start.
 pub(super) async fn stop_once_started(namespace: &ProbeNamespace, name: &str) -> Seen<()> {
-    let created = ListParams::default().fields(&format!("involvedObject.name={name},reason=Created"));
-    for look in 0.. {
-        tokio::time::sleep(LOOKS.1).await;
-        let Some(pod) = namespace.pod(name).await else { continue };
-        if pods::own_containers(&pod).any(|it| it.state.iter().any(|state| state.running.is_some())) {
-            break;
-        }
-        // A container that admission has added may come first, and the pod would never get to ours.
-        let is_starting = pods::containers(&pod).next().is_some() && pods::added(&pod).next().is_none();
-        if is_starting && look < LOOKS.0 && namespace.options.is_small() {
-            let events = request("listing events", namespace.api::<Event>().list(&created)).await;
-            if events.is_ok_and(|events| !events.items.is_empty()) {
-                break;
-            }
-        }
-    }
+    namespace.await_container(name).await;
     namespace.stop_pod(name).await
 }
 

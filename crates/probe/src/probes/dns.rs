@@ -39,10 +39,7 @@ pub(super) const PROBE: Declaration = Declaration {
     ],
     permissions: &[(&["get"], "", "services", Scope::In("default"))],
     on_control_plane: true,
-    prepare: Some(|namespace, names| {
-        let (name, spec) = (format!("headless-{}", names.server), json!({ "clusterIP": "None" }));
-        Box::pin(service::prepare_another(namespace, name, &names.server, spec))
-    }),
+    service: Some(("headless", || json!({ "clusterIP": "None" }))),
     on_peers: true,
     run: Run::FromPods(|peers| {
         let last = Arc::default();
@@ -111,10 +108,10 @@ async fn probe(namespace: &ProbeNamespace, node: &ProbedNode, last: Arc<Last>, p
     seen.extend(node.run(namespace, checks).await?);
 
     // Its deadline is long, so it waits until the rest has worked.
-    let headless = match node.prepared(PROBE.probe) {
+    let headless = match node.service_of(PROBE.probe) {
         Err(Outcome::Skipped { .. }) => return Ok(seen),
         _ if seen.iter().any(|seen| !seen.worked() && seen.path != Path::DnsOutside) => return Ok(seen),
-        extras => extras?.service()?,
+        headless => headless?,
     };
     let (_, slice) = service::published(namespace, headless.clone(), (&node.server.name, &node.server.uid)).await?;
     let ip = node.server.ips().find(|ip| ip.is_ipv4() == address.is_ipv4());

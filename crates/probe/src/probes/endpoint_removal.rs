@@ -30,11 +30,8 @@ pub(super) const PROBE: Declaration = Declaration {
     )],
     optional: &[(&["patch"], "", "services", Scope::Own)],
     waived_with: &[Probe::Service],
-    prepare: Some(|namespace, names| {
-        // The second backend may be the client pod, whose readiness is another probe's matter.
-        let spec = json!({ "publishNotReadyAddresses": true });
-        Box::pin(service::prepare_another(namespace, format!("changing-{}", names.server), &names.server, spec))
-    }),
+    // The second backend may be the client pod, whose readiness is another probe's matter.
+    service: Some(("changing", || json!({ "publishNotReadyAddresses": true }))),
     phase: Phase::First,
     run: Run::FromPods(|peers| peers.alone(probe)),
     ..USUAL
@@ -44,7 +41,7 @@ pub(super) const PROBE: Declaration = Declaration {
 const FLOW_PORT: u16 = 18080;
 
 async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
-    let service = node.prepared(PROBE.probe)?.service()?;
+    let service = node.service_of(PROBE.probe)?;
     let ip = services::cluster_ip(service).ok_or_else(|| harness("reading a Service", "it has no address"))?;
     let (address, control) = ((ip, PORT).into(), node.server.control(namespace));
     let before = [

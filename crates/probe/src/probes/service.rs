@@ -54,9 +54,8 @@ pub(crate) async fn create(namespace: &ProbeNamespace, pod: &str) -> Seen<Servic
 }
 
 /// One more Service in front of a pod, for another probe.
-pub(super) async fn prepare_another(namespace: &ProbeNamespace, name: String, pod: &str, spec: Value) -> Seen<Extras> {
-    let service = namespace.create_if_allowed(in_front_of(pod, &name, spec)).await?;
-    Ok(Extras { service: Some(service), ..Extras::default() })
+pub(crate) async fn create_another(namespace: &ProbeNamespace, purpose: &str, pod: &str, spec: Value) -> Seen<Service> {
+    namespace.create_if_allowed(in_front_of(pod, &format!("{purpose}-{pod}"), spec)).await
 }
 
 fn in_front_of(pod: &str, name: &str, spec: Value) -> Value {

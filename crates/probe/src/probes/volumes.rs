@@ -50,7 +50,7 @@ async fn prepare(namespace: &ProbeNamespace, pod: &str) -> Seen<Extras> {
     ];
     let mount = |name: &str| json!({ "name": name, "mountPath": format!("/volumes/{name}") });
     let mounts: Vec<_> = volumes.iter().filter_map(|volume| volume["name"].as_str()).map(mount).collect();
-    Ok(Extras { volumes, container: json!({ "volumeMounts": mounts }), service: None })
+    Ok(Extras { volumes, container: json!({ "volumeMounts": mounts }) })
 }
 
 async fn probe(namespace: &ProbeNamespace, node: &ProbedNode) -> Seen {
