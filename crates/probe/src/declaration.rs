@@ -44,13 +44,16 @@ pub struct Declaration {
     pub(crate) applies: fn(&Cluster) -> Seen<()>,
     /// Before the pods of a node to prove are created.
     pub(crate) prepare: Option<Prepare>,
-    /// One more Service in front of such a node's server pod: how its name begins, and its spec.
-    pub(crate) service: Option<(&'static str, fn() -> Value)>,
+    /// One more Service in front of such a node's server pod.
+    pub(crate) service: Option<AnotherService>,
     pub(crate) phase: Phase,
     pub(crate) run: Run,
 }
 
 type Prepare = for<'a> fn(&'a ProbeNamespace, &'a PodNames) -> BoxFuture<'a, Seen<Extras>>;
+
+/// How its name begins, and its spec.
+pub(crate) type AnotherService = (&'static str, fn() -> Value);
 
 pub(crate) struct PodNames {
     pub client: String,

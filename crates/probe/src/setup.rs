@@ -73,7 +73,7 @@ async fn create_services(
 ) -> (Seen<Service>, HashMap<Probe, Seen<Service>>) {
     let mut more = Vec::new();
     for declared in due(namespace).into_iter().filter(|_| role == Role::Subject) {
-        let create = |(purpose, spec): (_, fn() -> _)| service::create_another(namespace, purpose, pod, spec());
+        let create = |(purpose, spec): AnotherService| service::create_another(namespace, purpose, pod, spec());
         more.extend(declared.service.map(|it| create(it).map(|made| (declared.probe, made))));
     }
     tokio::join!(service::create(namespace, pod), join_all(more).map(HashMap::from_iter))
