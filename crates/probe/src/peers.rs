@@ -60,6 +60,8 @@ impl<'a> Peers<'a> {
     }
 
     /// Those of `partners` with which `pod-network` has found nothing wrong, and so are worth a longer test.
+    ///
+    /// If there is none, up to two other partners stand in, so that broken neighbours leave a node provable.
     pub fn working(&self, place: usize, mut partners: Vec<usize>) -> Seen<Vec<usize>> {
         let name = &self.nodes[place].name;
         let failed = (self.broken_links)(name);
@@ -69,7 +71,11 @@ impl<'a> Peers<'a> {
         let is_on = |other: &str, seen: &&Observation| {
             seen.ends().all(|end| end == name || end == other) && seen.ends().any(|end| end == other)
         };
-        partners.retain(|other| !failed.iter().any(|seen| is_on(&self.nodes[*other].name, seen)));
+        let works = |other: &usize| !failed.iter().any(|seen| is_on(&self.nodes[*other].name, seen));
+        partners.retain(works);
+        if partners.is_empty() {
+            partners.extend(self.ring.partners(place).into_iter().filter(works).take(2));
+        }
         match partners.is_empty() {
             false => Ok(partners),
             true if failed.iter().any(|seen| seen.is_failure()) => Err(Outcome::Blocked { by: Probe::PodNetwork }),

@@ -142,7 +142,7 @@ async fn freeze_something(engine: &Engine) -> Result<()> {
     let script = "cd /sys/fs/cgroup/freezer || exit 0
         mkdir test; sleep 999 >/dev/null 2>&1 & echo $! >test/cgroup.procs; echo FROZEN >test/freezer.state";
     engine
-        .node(docker(engine, &["ps", "--latest", "--quiet"]).await?.trim())
+        .node(docker(engine, &["ps", "--filter", "name=control-plane", "--quiet"]).await?.trim())
         .run(&["sh", "-ec", script])
         .await
         .map(drop)
