@@ -8,7 +8,10 @@ use std::{
 
 use nodeproof_agent::TaskResult;
 use nodeproof_model::Observation;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 
 use crate::{Seen, poll::millis};
 
@@ -40,6 +43,7 @@ struct Board {
 #[derive(Clone)]
 pub struct Waits {
     board: Arc<Mutex<Board>>,
+    given_up: Arc<Notify>,
     parts: u32,
 }
 
@@ -52,7 +56,7 @@ impl std::fmt::Debug for Waits {
 impl Waits {
     /// A request is shown as stuck after the first of so many parts of its deadline.
     pub fn new(parts: u32) -> Waits {
-        Waits { board: Arc::default(), parts: parts.max(1) }
+        Waits { board: Arc::default(), given_up: Arc::default(), parts: parts.max(1) }
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {
@@ -82,6 +86,17 @@ impl Waits {
     /// From now on, such a request is given up once it is stuck.
     pub fn give_up(&self, is_hopeless: impl Fn(&Observation) -> bool + Send + 'static) {
         self.board().hopeless.push(Box::new(is_hopeless));
+        self.given_up.notify_waiters();
+    }
+
+    async fn until_given_up<'a>(&self, requests: impl Iterator<Item = &'a Observation> + Clone) {
+        loop {
+            let next = self.given_up.notified();
+            if requests.clone().all(|seen| self.board().hopeless.iter().any(|is| is(seen))) {
+                return;
+            }
+            next.await;
+        }
     }
 
     /// Gives whether it is worth another try.
@@ -113,7 +128,12 @@ impl Waits {
             }
             sleep_until(began + PACE).await;
             began = Instant::now();
-            for (place, later) in open.iter().zip(ask(open.clone(), Duration::ZERO).await?) {
+            let again = tokio::select! {
+                biased;
+                again = ask(open.clone(), Duration::ZERO) => again?,
+                () = self.until_given_up(open.iter().map(|place| &requests[*place])) => break,
+            };
+            for (place, later) in open.iter().zip(again) {
                 let (earlier, elapsed_ms) = (&all[*place], millis(began - start) + later.elapsed_ms);
                 // A sample is not the worse for a stall that came before it.
                 let stalls = [earlier.stalled_ms.filter(|_| later.sample.is_none()), later.stalled_ms];
@@ -164,6 +184,19 @@ mod tests {
         assert_eq!(Vec::from_iter(waits.stuck().into_iter().map(|it| it.target)), ["99"]);
         waits.give_up(|seen| seen.target == "99");
         assert_eq!(results(&waits).await, [(true, 0), (true, 9), (false, 3)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_attempt_is_cut_short_only_when_all_its_requests_are_given_up() {
+        let (waits, start) = (Waits::new(4), Instant::now());
+        let give_up = async {
+            for (target, at) in [("99", 5_000), ("9", 7_200)] {
+                sleep_until(start + Duration::from_millis(at)).await;
+                waits.give_up(move |seen| seen.target == target);
+            }
+        };
+        assert_eq!(tokio::join!(results(&waits), give_up).0, [(true, 0), (false, 6), (false, 5)]);
+        assert_eq!(start.elapsed(), Duration::from_millis(7_200));
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use crate::inspect::{Access, Inspector};
 
-const LOOK: Duration = Duration::from_millis(250);
+const LOOK: Duration = Duration::from_millis(50);
 /// A stuck request is tried every second.
 const WINDOW: Duration = Duration::from_millis(1200);
 const DNS_PORT: u16 = 53;
@@ -25,8 +25,8 @@ pub(crate) async fn give_up_on_drops(inspector: &Inspector, waits: &Waits) -> In
         while stuck(inspector, waits).is_empty() {
             sleep(LOOK).await;
         }
-        // The other nodes' requests follow within a moment.
-        sleep(2 * LOOK).await;
+        // The other nodes' requests follow within a moment. A privileged pod on the wrong node is worth a longer one.
+        sleep(LOOK * if matches!(inspector.access, Access::Pods) { 10 } else { 4 }).await;
         let mut nodes = likeliest(&stuck(inspector, waits));
         // On someone else's cluster, no more nodes get a privileged pod for what is left.
         nodes.retain(|node| traced.is_empty() || traced.contains(node) || !matches!(inspector.access, Access::Pods));
