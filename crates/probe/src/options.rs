@@ -59,7 +59,8 @@ pub struct Options {
     /// Whether the caller has made the cluster and knows that it has all the usual parts.
     ///
     /// Then a missing DNS Service, DaemonSet pod or volume is a failure and not a skip, the control
-    /// plane has to take a pod, and a node that has long been NotReady is still waited for.
+    /// plane has to take a pod, and a node that has long been NotReady is still waited for. A claim of the
+    /// default class is given its node at once, without waiting for the scheduler to do that.
     pub promised: bool,
     /// On how many nodes at once pods are started, claims are tried, and probes are run. The default is 32.
     pub concurrency: usize,

@@ -34,6 +34,7 @@ use std::sync::LazyLock;
 use crate::{
     Permission,
     declaration::{Declaration, Probe, Rule, Scope},
+    namespace::ProbeNamespace,
 };
 
 /// In the order of display, prerequisites first.
@@ -67,6 +68,13 @@ pub static ALL: &[Declaration] = &[
     soak::PROBE,
     volume_updates::PROBE,
 ];
+
+/// Those that are going to run in a round.
+pub(crate) fn due(namespace: &ProbeNamespace) -> impl Iterator<Item = &'static Declaration> {
+    let (options, cluster) = (&namespace.options, &namespace.cluster);
+    let chosen = ALL.iter().filter(|it| options.wants(it.probe) && options.skipped(it.probe).is_none());
+    chosen.filter(|it| (it.applies)(cluster).is_ok())
+}
 
 const OF_EVERY_ROUND: [Rule; 7] = [
     (&["list", "watch"], "", "nodes", Scope::Cluster),

@@ -41,15 +41,6 @@ struct Started {
     prepared: HashMap<Probe, Seen<Extras>>,
 }
 
-fn due(namespace: &ProbeNamespace) -> Vec<&'static Declaration> {
-    let options = &namespace.options;
-    let is_due = |declared: &&Declaration| {
-        let may_run = options.skipped(declared.probe).is_none() && (declared.applies)(&namespace.cluster).is_ok();
-        options.wants(declared.probe) && may_run
-    };
-    probes::ALL.iter().filter(is_due).collect()
-}
-
 /// In a small cluster, ends when every node to prove has made its server's container.
 ///
 /// kube-proxy syncs at most once a second, and a new Service sets a sync off. The status of a container that starts now
@@ -65,24 +56,10 @@ async fn servers_are_starting(namespace: &ProbeNamespace) {
     namespace.servers_are_starting.get_or_init(all).await;
 }
 
-/// Makes the Services in front of a node's server pod.
-async fn create_services(
-    namespace: &ProbeNamespace,
-    pod: &str,
-    role: Role,
-) -> (Seen<Service>, HashMap<Probe, Seen<Service>>) {
-    let mut more = Vec::new();
-    for declared in due(namespace).into_iter().filter(|_| role == Role::Subject) {
-        let create = |(purpose, spec): AnotherService| service::create_another(namespace, purpose, pod, spec());
-        more.extend(declared.service.map(|it| create(it).map(|made| (declared.probe, made))));
-    }
-    tokio::join!(service::create(namespace, pod), join_all(more).map(HashMap::from_iter))
-}
-
 /// Makes what the probes need beside a node's pods, or in its client pod.
 async fn prepare(namespace: &ProbeNamespace, names: &PodNames) -> Vec<(Probe, Seen<Extras>)> {
     let mut preparing = Vec::new();
-    for declared in due(namespace) {
+    for declared in probes::due(namespace) {
         preparing.extend(declared.prepare.map(|prepare| prepare(namespace, names).map(|it| (declared.probe, it))));
     }
     join_all(preparing).await
@@ -107,7 +84,7 @@ async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen
             () = servers_are_starting(namespace) => {}
             () = server.clone().then(|_| tokio::time::sleep(FOR_OTHER_SERVERS)) => {}
         }
-        create_services(namespace, &names.server, on.role).await
+        service::create_all(namespace, &names.server, on.role).await
     };
     let client = async {
         if on.role != Role::Subject {

@@ -1,8 +1,11 @@
 //! A pod reaches a new Service by its ClusterIP and its NodePort, and the right backend answers.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
-use futures::future::try_join_all;
+use futures::{
+    FutureExt,
+    future::{join_all, try_join_all},
+};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use nodeproof_agent::{PORT, SMALL_PAYLOAD, Task};
@@ -11,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     check::ENOUGH,
+    cluster::Role,
     declaration::*,
     harness,
     pods::{self, POD_LABEL},
@@ -36,10 +40,24 @@ pub(super) const PROBE: Declaration = Declaration {
     ..USUAL
 };
 
+/// Makes the Services in front of a node's server pod: this probe's, and those that others have declared.
+pub(crate) async fn create_all(
+    namespace: &ProbeNamespace,
+    pod: &str,
+    role: Role,
+) -> (Seen<Service>, HashMap<Probe, Seen<Service>>) {
+    let mut more = Vec::new();
+    for declared in super::due(namespace).filter(|_| role == Role::Subject) {
+        let create = |(purpose, spec): AnotherService| create_another(namespace, purpose, pod, spec());
+        more.extend(declared.service.map(|it| create(it).map(|made| (declared.probe, made))));
+    }
+    tokio::join!(create(namespace, pod), join_all(more).map(HashMap::from_iter))
+}
+
 /// A Service in front of the pod of the same name, in every family that the cluster has.
 ///
 /// It has a NodePort unless the cluster refuses that, by a policy or because none is free.
-pub(crate) async fn create(namespace: &ProbeNamespace, pod: &str) -> Seen<Service> {
+async fn create(namespace: &ProbeNamespace, pod: &str) -> Seen<Service> {
     let of_type = |kind: &str| {
         namespace.create::<Service>(in_front_of(pod, pod, json!({ "type": kind, "ipFamilyPolicy": "PreferDualStack" })))
     };
@@ -54,7 +72,7 @@ pub(crate) async fn create(namespace: &ProbeNamespace, pod: &str) -> Seen<Servic
 }
 
 /// One more Service in front of a pod, for another probe.
-pub(crate) async fn create_another(namespace: &ProbeNamespace, purpose: &str, pod: &str, spec: Value) -> Seen<Service> {
+async fn create_another(namespace: &ProbeNamespace, purpose: &str, pod: &str, spec: Value) -> Seen<Service> {
     namespace.create_if_allowed(in_front_of(pod, &format!("{purpose}-{pod}"), spec)).await
 }
 
