@@ -100,14 +100,13 @@ impl Baseline {
     }
 
     /// Until they are ready, in a namespace that exists, without the scheduler.
-    pub async fn pod_on_each_worker(&self, kubeconfig: &Path) -> Result<Cost> {
-        let pod = |worker: &str| {
-            let node = format!("{}-{worker}", crate::kept::NAME);
+    pub async fn pod_on_each_worker(&self, kubeconfig: &Path, workers: &[String]) -> Result<Cost> {
+        let pod = |node: &String| {
             let container = json!({ "name": "idle", "image": BUSYBOX, "command": ["sleep", "600"] });
             let spec = json!({ "nodeName": node, "terminationGracePeriodSeconds": 1, "containers": [container] });
             json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": node }, "spec": spec }).to_string()
         };
-        std::fs::write(self.plain.path("pods.json"), ["worker", "worker2"].map(pod).concat())?;
+        std::fs::write(self.plain.path("pods.json"), String::from_iter(workers.iter().map(pod)))?;
         let kubectl = async |verb| {
             self.plain.kubectl(&format!("--kubeconfig {} {verb} -f pods.json", kubeconfig.display())).await
         };

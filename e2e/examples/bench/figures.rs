@@ -40,6 +40,10 @@ pub fn spread(values: &[f64]) -> String {
     format!("{:.1} s ({least:.1} to {most:.1})", median(values))
 }
 
+pub fn against(ours: &[f64], theirs: &[f64]) -> String {
+    format!("{} against {}: {:.2}", spread(ours), spread(theirs), median(ours) / median(theirs))
+}
+
 pub fn say(measure: &str, text: &str) {
     println!("{measure:<44} {text}");
 }
@@ -55,8 +59,7 @@ pub struct Limits {
 
 impl Limits {
     pub fn compare(&mut self, measure: &str, ours: &[f64], theirs: &[f64], limit: f64) {
-        let ratio = median(ours) / median(theirs);
-        self.report(measure, &format!("{} against {}: {ratio:.2}", spread(ours), spread(theirs)), ratio, limit);
+        self.report(measure, &against(ours, theirs), median(ours) / median(theirs), limit);
     }
 
     pub fn report(&mut self, measure: &str, text: &str, figure: f64, limit: f64) {

@@ -10,7 +10,7 @@ use nodeproof_provision::cluster::state::State;
 use crate::{
     baseline::Baseline,
     cpu::Profile,
-    figures::{Cost, Limits, cpu_for_each, say, say_cost, times},
+    figures::{Cost, Limits, against, cpu_for_each, say, say_cost, times},
     program::{LIMIT, Program},
 };
 
@@ -33,8 +33,7 @@ impl Kept<'_> {
 
         let [mut floor, mut theirs, mut ours, mut dropped] = [const { Vec::new() }; 4];
         for _ in 0..self.rounds {
-            self.settle().await?;
-            floor.push(self.baseline.pod_on_each_worker(&kubeconfig).await?);
+            floor.push(self.floor(&kubeconfig, WORKERS[0]).await?);
             self.settle().await?;
             theirs.push(self.baseline.check(&kubeconfig).await?);
             ours.push(self.run("check", Verdict::Pass).await?.1);
@@ -47,22 +46,32 @@ impl Kept<'_> {
         self.profile(&format!("CPU seconds of check, {cni}")).await?;
 
         // So many nodes may starve a small machine, on which all the rest can still be measured.
-        if let Err(error) = self.grow(limits, &ours).await {
+        if let Err(error) = self.grow(limits, &kubeconfig, [&ours, &floor]).await {
             limits.is_missed = true;
             say(&format!("8 workers, {cni}"), &format!("NOT MEASURED: {error:#}"));
         }
         Ok(())
     }
 
-    async fn grow(&self, limits: &mut Limits, few: &[Cost]) -> Result<()> {
-        let (cni, mut many) = (self.baseline.cni(), Vec::new());
+    /// `few` has the costs of `check` and of the floor with two workers.
+    async fn grow(&self, limits: &mut Limits, kubeconfig: &Path, few: [&[Cost]; 2]) -> Result<()> {
+        let (cni, mut ours, mut floor) = (self.baseline.cni(), Vec::new(), Vec::new());
         self.run(&format!("join --workers {}", WORKERS[1] - WORKERS[0]), Verdict::Pass).await?;
         for _ in 0..self.rounds {
-            many.push(self.run("check", Verdict::Pass).await?.1);
+            floor.push(self.floor(kubeconfig, WORKERS[1]).await?);
+            ours.push(self.run("check", Verdict::Pass).await?.1);
         }
-        let (few, many) = (cpu_for_each(few, WORKERS[0]), cpu_for_each(&many, WORKERS[1]));
-        limits.compare(&format!("CPU for each of 8 workers against 2, {cni}"), &many, &few, 1.1);
+        let (few, many) =
+            (few.map(|it| cpu_for_each(it, WORKERS[0])), [ours, floor].map(|it| cpu_for_each(&it, WORKERS[1])));
+        limits.compare(&format!("CPU for each of 8 workers against 2, {cni}"), &many[0], &few[0], 1.1);
+        say(&format!("Floor: the same for a pod on each, {cni}"), &against(&many[1], &few[1]));
         self.profile(&format!("CPU seconds with 8 workers, {cni}")).await
+    }
+
+    async fn floor(&self, kubeconfig: &Path, count: usize) -> Result<Cost> {
+        let workers = (2..=count).map(|number| format!("{NAME}-worker{number}")).chain([format!("{NAME}-worker")]);
+        self.settle().await?;
+        self.baseline.pod_on_each_worker(kubeconfig, &Vec::from_iter(workers)).await
     }
 
     async fn profile(&self, measure: &str) -> Result<()> {
