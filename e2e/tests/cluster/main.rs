@@ -74,7 +74,11 @@ impl Suite {
             match runtime.block_on(run) {
                 Ok(()) => Ok(Completion::Completed),
                 Err(error) if error.is::<Skipped>() => Ok(Completion::ignored_with(error)),
-                Err(error) => Err(format!("{error:#}").into()),
+                Err(error) => {
+                    // The summary may be hours away.
+                    eprintln!("{error:#}");
+                    Err(format!("{error:#}").into())
+                }
             }
         });
         self.trials.push(trial.with_ignored_flag(tier == ALL));
