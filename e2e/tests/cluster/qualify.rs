@@ -159,7 +159,8 @@ pub async fn a_kind_file_is_proved(family: &str, addresses: usize) -> Result<()>
 "
     );
     fs::write(sandbox.path("kind.yaml"), &file)?;
-    sandbox.probe(&format!("e2e kind.yaml --keep --name {name}"), 0).await?;
+    let run = sandbox.probe(&format!("e2e kind.yaml --keep --name {name}"), 0).await?;
+    assert!(cells(&run, Status::Pass).contains(&"worker/egress".to_owned()), "{:?}", cells(&run, Status::Skipped));
     sandbox.probe(&format!("restart --cluster {name}"), 0).await?;
     assert_eq!(sandbox.run(&format!("exec --cluster {name} control-plane -- cat /mounted")).await?.expect(0)?, file);
     let query = format!("get node {name}-worker2 -o jsonpath={{..capacity.pods}},{{.spec.podCIDRs[*]}}");

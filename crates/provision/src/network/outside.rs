@@ -19,7 +19,8 @@ pub async fn serve(cluster: &Cluster, agent: Agent) -> Result<SocketAddr> {
     let node = cluster.engine.node(&format!("{}-outside", cluster.plan.cluster));
     let address = cluster.plan.node_ranges.last().and_then(|range| range.hosts().next_back());
     let address = address.context("the workers' network has no range on record")?;
-    let ipv6 = cluster.plan.ipv6.map(|ranges| ranges.nodes.broadcast());
+    // Docker counts the addresses of a /64 in 64 bits, and so cannot give out the very last.
+    let ipv6 = cluster.plan.ipv6.and_then(|ranges| ranges.nodes.hosts().nth_back(1));
     let start = async {
         if node.is_running().await? {
             return Ok(());
