@@ -91,7 +91,9 @@ pub fn set_families(manifest: &mut Manifest, plan: &Plan) -> Result<()> {
     let [ipv4, ipv6] = [plan.pod_range.to_string(), ranges.pods.to_string()];
     let settings = [
         ("IP", if ranges.only { "none" } else { "autodetect" }),
-        ("CALICO_IPV4POOL_CIDR", if ranges.only { "none" } else { &ipv4 }),
+        // Without an IPv4 pool, even an unused one, calico-node does not read CALICO_IPV6POOL_VXLAN.
+        ("CALICO_IPV4POOL_CIDR", &ipv4),
+        ("CALICO_IPV4POOL_VXLAN", if ranges.only { "Never" } else { "Always" }),
         ("IP6", "autodetect"),
         ("IP6_AUTODETECTION_METHOD", ADDRESS_DETECTION.1),
         ("FELIX_IPV6SUPPORT", "true"),
