@@ -52,13 +52,21 @@ pub fn processes() -> Listing<Process> {
     })
 }
 
-fn process(pid: u32) -> Option<Process> {
-    let arguments = arguments(pid);
+/// The component that a command line belongs to, and its name.
+fn identify(arguments: &[String]) -> Option<(Component, String)> {
     let program = Path::new(arguments.first()?).file_name()?.to_str()?;
     let known = PROGRAMS.iter().find(|(_, names)| names.contains(&program)).map(|(component, _)| *component);
     let component = known.or(program.contains("csi").then_some(Component::Storage))?;
-    // Calico's parts are one program, which takes the part as a flag.
-    let part = arguments.get(1).filter(|it| program == "calico-node" && it.starts_with('-') && !it.contains('='));
+    // Calico's parts are one program, which takes the part as a flag. So are its probes, which come and go.
+    match arguments.get(1).filter(|it| program == "calico-node" && it.starts_with('-') && !it.contains('=')) {
+        Some(part) if part.ends_with("-live") || part.ends_with("-ready") => None,
+        Some(part) => Some((component, format!("{program} {part}"))),
+        None => Some((component, program.to_owned())),
+    }
+}
+
+fn process(pid: u32) -> Option<Process> {
+    let (component, name) = identify(&arguments(pid))?;
     let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
     let state = read("stat").rsplit_once(") ")?.1.chars().next();
     let groups = control_files(&read("cgroup"));
@@ -73,7 +81,7 @@ fn process(pid: u32) -> Option<Process> {
     };
     Some(Process {
         component,
-        name: part.map_or(program.to_owned(), |part| format!("{program} {part}")),
+        name,
         pid,
         is_stopped: matches!(state, Some('T' | 't')),
         frozen_by: named("cgroup.freeze").chain(named("freezer.self_freezing")).find(frozen),
@@ -148,4 +156,18 @@ pub fn health(processes: &[Process]) -> Vec<Health> {
 fn greet(mut socket: impl Read + Write, greeting: &[u8]) -> io::Result<[u8; 10]> {
     let mut start = [0; 10];
     socket.write_all(greeting).and_then(|()| socket.read_exact(&mut start)).map(|()| start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_health_probe_is_no_part_of_its_component() {
+        let name = |line: &str| identify(&Vec::from_iter(line.split(' ').map(String::from))).map(|it| it.1);
+        assert_eq!(name("calico-node -felix").unwrap(), "calico-node -felix");
+        assert_eq!(name("/usr/bin/kubelet -v=2").unwrap(), "kubelet");
+        let others = ["/bin/calico-node -felix-live -bird-live", "/bin/calico-node -bird-ready", "sleep 1"];
+        assert_eq!(others.map(name), [None, None, None]);
+    }
 }
