@@ -190,12 +190,14 @@ impl Gauge {
                 }
             }
         }
+        // A request to the API takes three round trips: to connect, for TLS, and its own.
+        let least = self.apart.1 * if probe == Probe::Api { 3.0 } else { 1.0 };
         let of_path = |mut values: [Vec<f64>; 2]| {
             values.iter_mut().for_each(|side| side.sort_by(f64::total_cmp));
             let [base, head] = values.each_ref().map(|side| median(side));
             let (low, high) = if base < head { (&values[0], &values[1]) } else { (&values[1], &values[0]) };
-            let is_apart = low.last() < high.first()
-                && median(high) >= (self.apart.0 * median(low)).max(median(low) + self.apart.1);
+            let is_apart =
+                low.last() < high.first() && median(high) >= (self.apart.0 * median(low)).max(median(low) + least);
             let change = match (head > base) == (self.unit == Unit::BitsPerSecond) {
                 _ if !is_apart => Shift::Same,
                 true => Shift::Better,
@@ -248,6 +250,10 @@ mod tests {
     use super::*;
 
     fn shift(gauge: usize, values: [&[u64]; 2]) -> Shift {
+        shift_of(Probe::Dns, gauge, values)
+    }
+
+    fn shift_of(probe: Probe, gauge: usize, values: [&[u64]; 2]) -> Shift {
         let seen = |value: &u64| {
             let mut seen = Observation::new(Path::PodStart, "", Ok(String::new()));
             (seen.bits_per_second, seen.elapsed_ms, seen.p50_ms) = (Some(*value), *value, Some(*value as f64));
@@ -255,7 +261,7 @@ mod tests {
         };
         let all = values.map(|side| Vec::from_iter(side.iter().map(seen)));
         GAUGES[gauge]
-            .figure(Probe::Api, &all.each_ref().map(|side| side.iter().collect()), &Default::default())
+            .figure(probe, &all.each_ref().map(|side| side.iter().collect()), &Default::default())
             .unwrap()
             .change
     }
@@ -282,7 +288,8 @@ mod tests {
         assert_eq!([shift(0, [&[900, 700], &[1, 2]]), shift(0, [&[1], &[900]])], [Shift::Worse, Shift::Better]);
         assert_eq!([shift(0, [&[900, 700], &[400, 500]]), shift(0, [&[900, 900, 1], &[2, 2]])], [Shift::Same; 2]);
         assert_eq!([shift(1, [&[900], &[2900]]), shift(1, [&[2000], &[9000]])], [Shift::Same, Shift::Worse]);
-        assert_eq!([shift(2, [&[1], &[9]]), shift(2, [&[1], &[90]])], [Shift::Same, Shift::Worse]);
+        assert_eq!([shift(2, [&[1], &[9]]), shift(2, [&[4], &[25]])], [Shift::Same, Shift::Worse]);
+        assert_eq!([25, 70].map(|ms| shift_of(Probe::Api, 2, [&[4], &[ms]])), [Shift::Same, Shift::Worse]);
     }
 
     #[test]
