@@ -82,7 +82,12 @@ impl Follower<'_> {
         let mut visit = Visit { name: name.clone(), line: None, of_kubelet: None };
         let read = async {
             if !lacks_exec {
-                return visit.line.insert(self.inspector.open(&name).await?).state().await;
+                let ask = async { visit.line.insert(self.inspector.open(&name).await?).state().await };
+                match ask.await {
+                    // Where no probe pod could start, exec has not been tried before.
+                    Err(_) if self.inspector.pods.has_started_on(&name).await => visit.line = None,
+                    state => return state,
+                }
             }
             let watch = Watch { endpoints: self.resend.kubelet(&name), ..Watch::default() };
             let keep_calling = async {

@@ -170,6 +170,10 @@ impl Pods {
         }
     }
 
+    pub async fn has_started_on(&self, node: &str) -> bool {
+        self.waiting.lock().await.contains_key(node)
+    }
+
     pub async fn exec(&self, node: &str) -> Result<Pipes> {
         let known = self.waiting.lock().await.get(node).filter(|pod| has_time_left(pod)).cloned();
         let pod = match known {
