@@ -138,9 +138,8 @@ fn unseen(suspects: &Suspects, node: &str) -> Vec<String> {
 
 fn diagnose(case: &Case, suspect: Option<&Suspect>) -> Cause {
     let stops_packets = |it: &Suspect| {
-        it.support >= support::ON_PATH
-            && !matches!(it.mechanism, Mechanism::ComponentStalled)
-            && it.culprit.confidence == Confidence::Traced
+        let is_seen = it.culprit.confidence == Confidence::Traced || it.mechanism == Mechanism::PacketDropped;
+        it.support >= support::ON_PATH && it.mechanism != Mechanism::ComponentStalled && is_seen
     };
     let listed = causes::ALL
         .iter()
