@@ -6,9 +6,16 @@ use nodeproof_analysis::{
     judge_inspected,
 };
 use nodeproof_model::{Cause, ErrorKind, Finding, NodeFacts, Observation, Path, Probe, Protocol};
-use nodeproof_node::{Chain, ChainId, Effect, File, Hop, Packet, Role, Rule, State, Trace, Verdict};
+use nodeproof_node::{
+    Chain, ChainId, Effect, File, Hop, Link, Lookup, MAIN_TABLE, Packet, PolicyAction, PolicyRule, Role, Route, Rule,
+    State, Trace, Verdict,
+};
 
 const NODES: [&str; 2] = ["a", "b"];
+
+fn request() -> Packet {
+    Packet { from: ([10, 0, 0, 1], 40000).into(), protocol: Packet::UDP, ..Packet::to([10, 0, 1, 1].into()) }
+}
 
 #[derive(Default)]
 struct Case {
@@ -22,10 +29,8 @@ impl Case {
         let id = ChainId { family: "ip".into(), table: table.into(), name: name.into(), ..ChainId::default() };
         let effects = vec![if text.contains("dnat") { Effect::Dnat } else { Effect::Drop }];
         let rule = Rule { handle: 4, text: text.into(), comment: None, effects };
-        let packet =
-            Packet { from: ([10, 0, 0, 1], 40000).into(), protocol: Packet::UDP, ..Packet::to([10, 0, 1, 1].into()) };
         self.traces[node].hops.extend(met.map(|verdict| Hop {
-            packet,
+            packet: request(),
             chain: id.clone(),
             rule: Some(rule.clone()),
             verdict,
@@ -39,9 +44,25 @@ impl Case {
         self
     }
 
+    /// Gives a node a table with one route to the pods, and the policy rule that leads there.
+    fn route(mut self, node: usize, table: u32, (device, mtu): (&str, Option<u32>)) -> Case {
+        let to = "10.0.0.0/16".parse().expect("it is a range");
+        let route = Route { to, table, device: Some(device.into()), mtu, ..Route::default() };
+        let rule = PolicyRule { priority: table, action: PolicyAction::Lookup(table), ..PolicyRule::default() };
+        self.traces[node].lookups.push(Lookup { packet: request(), route: Ok(route.clone()) });
+        self.states[node].routes.push(route);
+        self.states[node].policy_rules.push(rule);
+        self
+    }
+
     fn udp(self) -> Cause {
+        self.udp_of(None)
+    }
+
+    fn udp_of(self, size: Option<u32>) -> Cause {
         let mut seen = Observation::new(Path::DnsEndpoint, "name", Err(ErrorKind::ReplyTimeout.error("no reply")));
         (seen.source_node, seen.target_node, seen.protocol) = (Some("a".into()), Some("b".into()), Some(Protocol::Udp));
+        seen.size = size;
         self.cause(Probe::Dns, seen)
     }
 
@@ -88,6 +109,33 @@ fn the_rule_that_sent_a_packet_astray_comes_before_the_one_that_dropped_it_there
     let case = Case::default().rule(0, ("site", "out"), "ip daddr 198.18.0.1 drop", Some(Verdict::Drop));
     let cause = case.rule(0, ("vpn", "dns"), "dnat to 198.18.0.1", Some(Verdict::Accept)).udp();
     assert_eq!(named(&cause).unwrap().1, "dnat to 198.18.0.1");
+}
+
+#[test]
+fn a_reverse_path_filter_leads_to_the_route_that_has_made_it_drop() {
+    let calico = |text| Case::default().rule(0, ("raw", "cali-PREROUTING"), text, Some(Verdict::Drop));
+    let culprit = |text| calico(text).route(0, 90, ("vpn0", None)).udp().culprit.unwrap().text;
+    assert_eq!(culprit("-m rpfilter --invert -j DROP"), "10.0.0.0/16 dev vpn0 table 90");
+    assert_eq!(culprit("-j DROP"), "-j DROP");
+}
+
+#[test]
+fn an_mtu_is_named_where_it_is_set_and_not_where_it_follows() {
+    let culprit = |own: [u32; 3]| {
+        let mut case = Case::default();
+        for (node, [uplink, tunnel, route]) in [own, [1500, 1450, 1450]].into_iter().enumerate() {
+            let link = |name: &str, mtu| Link { name: name.into(), mtu, ..Link::default() };
+            let tunnel = Link { kind: Some("vxlan".into()), ..link("overlay", tunnel) };
+            case.states[node].links = vec![link("eth0", uplink), tunnel];
+            case = case.route(node, MAIN_TABLE, ("overlay", Some(route)));
+            let by_uplink = Route { device: Some("eth0".into()), ..Route::default() };
+            case.traces[node].lookups.push(Lookup { packet: Packet::to([10, 9, 0, 1].into()), route: Ok(by_uplink) });
+        }
+        case.udp_of(Some(1422)).culprit.map(|it| format!("{}: {}", it.node, it.place))
+    };
+    assert_eq!(culprit([1280, 1230, 1230]).unwrap(), "a: link eth0");
+    assert_eq!(culprit([1500, 1230, 1230]).unwrap(), "a: link overlay");
+    assert_eq!(culprit([1500, 1450, 1230]).unwrap(), "a: routing table main");
 }
 
 #[test]

@@ -28,6 +28,10 @@ pub struct Link {
 }
 
 impl Link {
+    pub fn is_a_tunnel(&self) -> bool {
+        matches!(self.kind.as_deref(), Some("vxlan" | "ipip" | "geneve"))
+    }
+
     /// Whether it is the node's end of a pod's link, which has no network of its own.
     pub fn is_a_pod_s(&self) -> bool {
         let is_narrow = |it: &IpNet| it.prefix_len() == it.max_prefix_len() || it.to_string().starts_with("fe80:");

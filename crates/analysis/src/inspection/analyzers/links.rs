@@ -40,7 +40,9 @@ fn compare(scene: &Scene, view: &View, own: &Link, its: &Link) -> Option<Suspect
         (format!("master {master}"), "none".to_owned(), Some("nomaster".to_owned()), DECISIVE)
     } else if own.mtu != its.mtu && scene.is_about_size() {
         let words = format!("mtu {}", its.mtu);
-        (format!("mtu {}", own.mtu), words.clone(), Some(words), if own.mtu < its.mtu { DECISIVE } else { RELEVANT })
+        // A tunnel's follows from that of the link beneath it.
+        let support = if own.mtu < its.mtu { DECISIVE + u8::from(!own.is_a_tunnel()) } else { RELEVANT };
+        (format!("mtu {}", own.mtu), words.clone(), Some(words), support)
     } else if !own.has_arp && its.has_arp && scene.is_cut() {
         ("arp off".to_owned(), "arp on".to_owned(), Some("arp on".to_owned()), DECISIVE)
     } else if own.has_xdp && !its.has_xdp && view.lost_inside() == 0 {

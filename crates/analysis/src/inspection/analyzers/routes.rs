@@ -3,24 +3,32 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use nodeproof_node::{LOCAL_TABLE, Lookup, MAIN_TABLE, PolicyRule, Refusal, Route};
+use nodeproof_node::{Hop, LOCAL_TABLE, Link, Lookup, MAIN_TABLE, PolicyRule, Refusal, Route, Verdict};
 
 use crate::inspection::{entries::sysctl_name, fib::walk, scene::*};
 
 pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
     let views = scene.views.iter().filter(|_| !scene.got_through());
+    let hops = views.clone().flat_map(|view| view.trace.hops.iter().map(move |hop| (view, hop)));
+    let filtered = hops.filter(|(_, hop)| filters_by_reverse_path(hop));
+    let filtered = filtered.filter_map(|(view, hop)| Routing { scene, view }.way_back(&hop.packet));
     let lookups = views.flat_map(|view| view.trace.lookups.iter().map(move |lookup| (view, lookup)));
     let relevant =
         lookups.filter(|(view, lookup)| lookup.packet.protocol != 0 || is_needed(scene, view, lookup.packet.to.ip()));
-    relevant.filter_map(|(view, lookup)| Routing { scene, view }.explain(lookup)).collect()
+    relevant.filter_map(|(view, lookup)| Routing { scene, view }.explain(lookup)).chain(filtered).collect()
+}
+
+/// Such a rule does what `rp_filter` does, and Calico has one on every node.
+fn filters_by_reverse_path(hop: &Hop) -> bool {
+    let asks = |text: &str| text.contains("rpfilter") || text.split(' ').any(|word| word == "fib");
+    hop.verdict == Verdict::Drop && hop.rule.as_ref().is_some_and(|rule| asks(&rule.text))
 }
 
 /// Whether the node itself has to reach an address, to make the request, to answer it, or to carry it in a tunnel.
 fn is_needed(scene: &Scene, view: &View, address: IpAddr) -> bool {
     let has_tunnel = view.trace.sightings.iter().any(|(at, packet)| {
         let link = packet.output.as_deref().and_then(|name| view.node.state.link(name));
-        *at == Waypoint::Leaves
-            && link.is_some_and(|it| matches!(it.kind.as_deref(), Some("vxlan" | "ipip" | "geneve")))
+        *at == Waypoint::Leaves && link.is_some_and(Link::is_a_tunnel)
     });
     match &scene.flow.sender {
         _ if has_tunnel && scene.facts.iter().any(|it| it.internal_ip == Some(address)) => true,
@@ -41,26 +49,34 @@ impl Routing<'_> {
         Suspect::new(Mechanism::PacketMisrouted, &part.to_string(), self.view.node.name, place, text)
     }
 
-    fn explain(&self, Lookup { packet, route }: &Lookup) -> Option<Suspect> {
+    fn refused(&self, packet: &Packet) -> Option<Suspect> {
         let state = self.view.node.state;
-        let refused = |packet: &Packet| match walk(state, packet, None) {
+        match walk(state, packet, None) {
             Some((rule, None)) => self.of_rule(rule, None, TRACED),
             Some((rule, Some(route))) if route.refuses() => self.of_route(packet, rule, route, TRACED),
             Some(_) => None,
             None => state.is_whole("routes").then(|| self.missing(packet)),
-        };
+        }
+    }
+
+    /// What is wrong with the route to the sender of a packet.
+    fn way_back(&self, packet: &Packet) -> Option<Suspect> {
+        let back = Packet { from: packet.to, to: packet.from, input: None, ..packet.clone() };
+        let odd = |(rule, route): (_, Option<_>)| self.if_odd(&back, rule, route?, TRACED);
+        let found = self.refused(&back).or_else(|| walk(self.view.node.state, &back, None).and_then(odd));
+        found.map(|suspect| suspect.quoting(packet))
+    }
+
+    fn explain(&self, Lookup { packet, route }: &Lookup) -> Option<Suspect> {
         let found = match route {
             Ok(route) => self.astray(packet, route),
             Err(Refusal::ReversePath) => {
-                let back = Packet { from: packet.to, to: packet.from, input: None, ..packet.clone() };
-                let odd =
-                    || walk(state, &back, None).and_then(|(rule, route)| self.if_odd(&back, rule, route?, TRACED));
-                refused(&back).or_else(odd).or_else(|| self.of_sysctl(packet, "rp_filter", |value| value == "1"))
+                self.way_back(packet).or_else(|| self.of_sysctl(packet, "rp_filter", |value| value == "1"))
             }
             Err(refusal) => {
                 let is_off = |value: &str| value == "0" && *refusal == Refusal::HostUnreachable;
                 let is_own = || self.of_address(packet.from.ip()).filter(|_| *refusal == Refusal::Invalid);
-                self.of_sysctl(packet, "forwarding", is_off).or_else(|| refused(packet)).or_else(is_own)
+                self.of_sysctl(packet, "forwarding", is_off).or_else(|| self.refused(packet)).or_else(is_own)
             }
         };
         found.map(|suspect| suspect.quoting(format!("route of {packet}: ")))
@@ -76,7 +92,9 @@ impl Routing<'_> {
             let as_route = || self.of_route(packet, rule, route, TRACED);
             return is_elsewhere.then(|| self.of_address(packet.to.ip()).or_else(as_route))?;
         }
-        if route.mtu.is_some() && scene.is_about_size() {
+        // Calico gives its routes the MTU of their link, which changes nothing.
+        let link_s = route.device.as_deref().and_then(|name| node.state.link(name)).map(|link| link.mtu);
+        if route.mtu.is_some() && route.mtu != link_s && scene.is_about_size() {
             return self.if_odd(packet, rule, route, DECISIVE);
         }
         let is_for_own_pod = scene.inspection.node_of_pod(packet.to.ip()) == Some(node.name);
