@@ -18,7 +18,7 @@ const HOOKS: [&str; 3] = ["prerouting", "forward", "postrouting"];
 const KINDS: [&str; 5] = ["iptables-nft", "inet", "iptables-legacy", "ip", "netdev"];
 
 /// A script that adds the rule, one that removes what is left after its undo, and words of its culprit.
-fn rule(seed: u64) -> (String, String, Vec<String>) {
+fn rule(cni: Cni, seed: u64) -> (String, String, Vec<String>) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (kind, hook) = (KINDS[seed as usize % KINDS.len()], HOOKS[random.usize(..HOOKS.len())]);
     let (of_nft, of_iptables) = MATCHES[random.usize(..MATCHES.len())];
@@ -26,7 +26,8 @@ fn rule(seed: u64) -> (String, String, Vec<String>) {
     if kind.starts_with("iptables") {
         let table = match hook {
             "prerouting" if random.bool() => "raw",
-            "forward" if random.bool() => "filter",
+            // Felix puts its own chain back in front there, and that accepts the packets of open connections.
+            "forward" if random.bool() && (cni, kind) != (Cni::Calico, "iptables-nft") => "filter",
             _ => "mangle",
         };
         let (iptables, base) = (format!("{kind} -w -t {table}"), hook.to_uppercase());
@@ -49,7 +50,7 @@ pub async fn are_traced(cni: Cni, seeds: std::ops::Range<u64>) -> Result<()> {
     const FLAGS: &str = "--only pod-network --deadline network=2s";
     let subject = Subject::on(cni).await?;
     let one = async |seed| {
-        let (add, remove, words) = rule(seed);
+        let (add, remove, words) = rule(cni, seed);
         subject.script(&add).await?;
         let named = async {
             let culprit = subject.culprit(&subject.check(FLAGS).await?, &words)?;
