@@ -35,7 +35,9 @@ impl<'a> Suspects<'a> {
         self.for_failure(finding, seen).or_else(alike)
     }
 
-    /// Whether a probe's failures at either end of this one were followed, and led to no culprit but those that are known.
+    /// Whether a probe's failures at either end of this one led to no culprit but those that are known.
+    ///
+    /// On a node that was inspected, a probe has no flow only if a lower layer had explained its failures already.
     pub fn found_nothing_new(
         &self,
         finding: &Finding,
@@ -47,7 +49,8 @@ impl<'a> Suspects<'a> {
                 && flow.suspected.iter().any(|node| *node == finding.node || seen.ends().any(|end| end == node))
         };
         let mut found = self.found.iter().filter(|(flow, it)| is_there(flow) && it.support >= support::LOCATES);
-        self.inspection.flows.iter().any(is_there) && found.all(|(_, suspect)| is_known(suspect))
+        let was_looked_at = |flow: &Flow| is_there(flow) || flow.suspected.contains(&finding.node);
+        self.inspection.flows.iter().any(was_looked_at) && found.all(|(_, suspect)| is_known(suspect))
     }
 
     /// The nodes that a failure lies on, given those that the observations alone would blame. `None` is the cluster.
