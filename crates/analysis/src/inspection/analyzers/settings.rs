@@ -63,7 +63,8 @@ fn suspect(view: &View, Pair { part, key, own, peer_s }: &Pair) -> Option<Suspec
         _ if *part == Part::Sysctl => {
             let (name, value) = (sysctl_name(key), view.peer?.state.sysctls.get(key)?);
             let undo = command(["sysctl", "-w", &format!("{name}={value}")]);
-            new(&name, quote).noting(view.of_peer(format!("has {value}"))).undone_by(undo)
+            let note = view.of_peer(format!("has {}", if value.is_empty() { "it empty" } else { value }));
+            new(&name, quote).noting(note).undone_by(undo)
         }
         _ if *part == Part::CgroupLimit => {
             let value = view.peer?.state.cgroups.get(key)?;
