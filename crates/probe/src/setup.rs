@@ -84,7 +84,8 @@ async fn start(recorder: Recorder<'_>, on: Member<'_>, names: &PodNames) -> Seen
             () = servers_are_starting(namespace) => {}
             () = server.clone().then(|_| tokio::time::sleep(FOR_OTHER_SERVERS)) => {}
         }
-        service::create_all(namespace, &names.server, on.role).await
+        let others = probes::due(namespace).filter(|_| on.role == Role::Subject);
+        service::create_all(namespace, &names.server, others).await
     };
     let client = async {
         if on.role != Role::Subject {

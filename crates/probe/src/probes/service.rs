@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 
 use crate::{
     check::ENOUGH,
-    cluster::Role,
     declaration::*,
     harness,
     pods::{self, POD_LABEL},
@@ -44,10 +43,10 @@ pub(super) const PROBE: Declaration = Declaration {
 pub(crate) async fn create_all(
     namespace: &ProbeNamespace,
     pod: &str,
-    role: Role,
+    others: impl Iterator<Item = &'static Declaration>,
 ) -> (Seen<Service>, HashMap<Probe, Seen<Service>>) {
     let mut more = Vec::new();
-    for declared in super::due(namespace).filter(|_| role == Role::Subject) {
+    for declared in others {
         let create = |(purpose, spec): AnotherService| create_another(namespace, purpose, pod, spec());
         more.extend(declared.service.map(|it| create(it).map(|made| (declared.probe, made))));
     }
