@@ -23,9 +23,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Cluster, Node, docker::agent};
 
-const ADMIN: &str = "/etc/kubernetes/admin.conf";
-const SUPER_ADMIN: &str = "/etc/kubernetes/super-admin.conf";
-
 /// An administrator's access to a cluster. It works for as long as this value lives.
 pub struct ApiAccess {
     pub client: Client,
@@ -44,14 +41,7 @@ enum Route {
 impl Cluster {
     /// Reaches the API server directly if its port is on our loopback, and else by forwarding.
     pub async fn dial(&self) -> Result<ApiAccess> {
-        let (kubeconfig, published) = self.administrator(ADMIN).await?;
-        self.reach(kubeconfig, published).await
-    }
-
-    /// For while kubeadm is at work: waits for the API server, with credentials that need no RBAC.
-    pub async fn dial_early(&self) -> Result<ApiAccess> {
-        let (kubeconfig, published) =
-            retry(crate::BRIEF, "waiting for kubeadm", || self.administrator(SUPER_ADMIN)).await?;
+        let (kubeconfig, published) = self.administrator().await?;
         self.reach(kubeconfig, published).await
     }
 
@@ -67,14 +57,14 @@ impl Cluster {
 
     /// Like [`Cluster::dial`], but always forwards, from this listener.
     pub async fn dial_from(&self, listener: TcpListener) -> Result<ApiAccess> {
-        let (kubeconfig, published) = self.administrator(ADMIN).await?;
+        let (kubeconfig, published) = self.administrator().await?;
         forwarded(kubeconfig, listener, self.route(published)).await
     }
 
     /// The kubeconfig, with every name in it the cluster's own so that it can be merged, and the API's port.
-    async fn administrator(&self, file: &str) -> Result<(Kubeconfig, SocketAddr)> {
+    async fn administrator(&self) -> Result<(Kubeconfig, SocketAddr)> {
         let (node, name) = (self.control_plane(), format!("nodeproof-{}", self.plan.cluster));
-        let mut kubeconfig = Kubeconfig::from_yaml(&node.run(&["cat", file]).await?)?;
+        let mut kubeconfig = Kubeconfig::from_yaml(&node.run(&["cat", "/etc/kubernetes/admin.conf"]).await?)?;
         kubeconfig.clusters.iter_mut().for_each(|cluster| cluster.name = name.clone());
         kubeconfig.auth_infos.iter_mut().for_each(|user| user.name = name.clone());
         let context = kube::config::Context { cluster: name.clone(), user: Some(name.clone()), ..Default::default() };

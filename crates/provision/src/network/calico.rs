@@ -11,11 +11,7 @@ use nodeproof_host::{Home, download, within};
 use nodeproof_model::Plan;
 use serde_json::{Value, json};
 
-use crate::{
-    Manifest,
-    cluster::tuning::quick_readiness,
-    network::manifest::{DEFINITION, kind},
-};
+use crate::{Manifest, cluster::tuning::quick_readiness, network::manifest::kind};
 
 const URL: &str = "https://raw.githubusercontent.com/projectcalico/calico/v3.32.1/manifests/calico-vxlan.yaml";
 const CHECKSUM: &str = "c2ab4f9a4ecde01d66e6f040d6745cd7f174d5ded573164c809ffb9f40a9d566";
@@ -55,7 +51,7 @@ fn parse(bytes: impl AsRef<[u8]>) -> Result<Manifest> {
     // and the second mounts what only the eBPF data plane needs.
     let may_use_bpf = manifest.objects.iter().any(|object| {
         let settings = object.data.to_string().to_lowercase();
-        kind(object) != DEFINITION && settings.contains("bpfenabled")
+        kind(object) != "CustomResourceDefinition" && settings.contains("bpfenabled")
     });
     if let Some(Value::Array(first)) = pod_spec(&mut manifest).and_then(|spec| spec.get_mut("initContainers")) {
         first.retain(|it| it["name"] != "upgrade-ipam" && (it["name"] != "ebpf-bootstrap" || may_use_bpf));

@@ -17,7 +17,6 @@ use crate::BRIEF;
 
 /// Stands for the cluster's pod range, which differs from cluster to cluster.
 pub(crate) const POD_RANGE: &str = "${POD_CIDR}";
-pub(crate) const DEFINITION: &str = "CustomResourceDefinition";
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
@@ -81,20 +80,12 @@ impl Manifest {
         images
     }
 
-    /// Applies the CustomResourceDefinitions, which are most of the work and start nothing. `install` then leaves them out.
-    pub async fn install_definitions(&mut self, client: &Client, pod_ranges: &[IpNet]) -> Result<()> {
-        let (objects, rest) = self.objects.iter().cloned().partition(|object| kind(object) == DEFINITION);
-        Manifest { objects, sha256: String::new() }.install(client, pod_ranges).await?;
-        self.objects = rest;
-        Ok(())
-    }
-
     /// Applies the objects on the server's side, each kind of them after those that it may need.
     pub async fn install(mut self, client: &Client, pod_ranges: &[IpNet]) -> Result<()> {
         let pod_range = Vec::from_iter(pod_ranges.iter().map(ToString::to_string)).join(",");
         self.objects.iter_mut().for_each(|object| fill_in(&mut object.data, &pod_range));
         let turn = |object: &DynamicObject| match kind(object) {
-            "Namespace" | DEFINITION => 0,
+            "Namespace" | "CustomResourceDefinition" => 0,
             "DaemonSet" | "Deployment" => 2,
             _ => 1,
         };

@@ -1,6 +1,6 @@
 //! From materials to a control plane with a pod network, and its first workers.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{
@@ -10,7 +10,7 @@ use futures::{
 use nodeproof_model::{CONTROL_PLANE_ROLE, Topology, Verdict, Version};
 use nodeproof_plan::preflight::{self, ControlPlane};
 use nodeproof_provision::{
-    Cluster, Manifest,
+    Manifest,
     cluster::{control_plane, kind::await_untainted, power, tuning, worker},
     inspect::evidence,
     network::{bridge, routed, split},
@@ -76,16 +76,6 @@ fn start_kind(
     async { task.await? }.map_err(|error| explained(&error)).boxed().shared()
 }
 
-/// Uses the seconds in which the API server answers and kubeadm still waits for it. What fails here is done again later.
-async fn define_early(cluster: &Cluster, manifest: Option<&mut Manifest>) -> Infallible {
-    if let Some(manifest) = manifest
-        && let Ok(access) = cluster.dial_early().await
-    {
-        let _ = manifest.install_definitions(&access.client, &cluster.plan.pod_ranges()).await;
-    }
-    std::future::pending().await
-}
-
 async fn make_control_plane(
     session: &Session<'_>,
     materials: &Materials,
@@ -103,7 +93,6 @@ async fn make_control_plane(
     let name = Some(node.name.as_str());
     let kind = start_kind(session, materials, config, image);
     let has_ended = || kind.clone().map_err(anyhow::Error::msg);
-    let mut manifest = materials.network.clone();
     let dialled = if plan.patches_containerd {
         has_ended().await?;
         boot::equip(session, &node).await.map(|()| None)?
@@ -127,7 +116,6 @@ async fn make_control_plane(
         tokio::select! {
             ended = has_ended() => ended.map(|()| None)?,
             Ok(access) = await_untainted(cluster) => Some(access),
-            never = define_early(cluster, manifest.as_mut()) => match never {},
         }
     };
     let secure = async {
@@ -157,7 +145,8 @@ async fn make_control_plane(
         };
         recorder.step("open the gateway", None, open).await?;
     }
-    let (recorder, cluster, shared) = (recorder.clone(), cluster.clone(), Arc::clone(&access));
+    let (recorder, cluster, manifest) = (recorder.clone(), cluster.clone(), materials.network.clone());
+    let shared = Arc::clone(&access);
     let install = async move {
         // The last thing that kind applies may have CoreDNS's settings in it. A manifest's network takes longer than that.
         let (ranges, has_ended) = (cluster.plan.pod_ranges(), kind.map_err(anyhow::Error::msg));
