@@ -39,6 +39,12 @@ struct Board {
     hopeless: Vec<Hopeless>,
 }
 
+impl Board {
+    fn is_hopeless(&self, seen: &Observation) -> bool {
+        self.hopeless.iter().any(|is| is(seen))
+    }
+}
+
 /// Clones share what they know.
 #[derive(Clone)]
 pub struct Waits {
@@ -78,8 +84,8 @@ impl Waits {
 
     /// Those that are still being tried.
     pub fn stuck(&self) -> Vec<Observation> {
-        let Board { stuck, hopeless, .. } = &*self.board();
-        let open = stuck.iter().filter(|(at, seen)| at.elapsed() < RECENT && !hopeless.iter().any(|is| is(seen)));
+        let board = self.board();
+        let open = board.stuck.iter().filter(|(at, seen)| at.elapsed() < RECENT && !board.is_hopeless(seen));
         open.map(|(_, seen)| seen.clone()).collect()
     }
 
@@ -92,7 +98,7 @@ impl Waits {
     async fn until_given_up<'a>(&self, requests: impl Iterator<Item = &'a Observation> + Clone) {
         loop {
             let next = self.given_up.notified();
-            if requests.clone().all(|seen| self.board().hopeless.iter().any(|is| is(seen))) {
+            if requests.clone().all(|seen| self.board().is_hopeless(seen)) {
                 return;
             }
             next.await;
@@ -101,10 +107,10 @@ impl Waits {
 
     /// Gives whether it is worth another try.
     fn show(&self, seen: &Observation) -> bool {
-        let Board { stuck, hopeless, .. } = &mut *self.board();
-        stuck.retain(|(at, known)| at.elapsed() < RECENT && known != seen);
-        stuck.push((Instant::now(), seen.clone()));
-        !hopeless.iter().any(|is| is(seen))
+        let mut board = self.board();
+        board.stuck.retain(|(at, known)| at.elapsed() < RECENT && known != seen);
+        board.stuck.push((Instant::now(), seen.clone()));
+        !board.is_hopeless(seen)
     }
 
     /// Like one `ask` of all requests to the deadline. It is given the places of those to try, and for how long.
