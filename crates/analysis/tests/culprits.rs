@@ -115,8 +115,12 @@ fn the_rule_that_sent_a_packet_astray_comes_before_the_one_that_dropped_it_there
 fn a_reverse_path_filter_leads_to_the_route_that_has_made_it_drop() {
     let calico = |text| Case::default().rule(0, ("raw", "cali-PREROUTING"), text, Some(Verdict::Drop));
     let culprit = |text| calico(text).route(0, 90, ("vpn0", None)).udp().culprit.unwrap().text;
-    assert_eq!(culprit("-m rpfilter --invert -j DROP"), "10.0.0.0/16 dev vpn0 table 90");
-    assert_eq!(culprit("-j DROP"), "-j DROP");
+    for filter in ["-m rpfilter --invert -j DROP", "fib saddr . mark . iif oif 0 drop"] {
+        assert_eq!(culprit(filter), "10.0.0.0/16 dev vpn0 table 90");
+    }
+    for other in ["-j DROP", "fib daddr type != local drop", "fib saddr . oif type 1 drop", "fib daddr oif 4 drop"] {
+        assert_eq!(culprit(other), other);
+    }
 }
 
 #[test]

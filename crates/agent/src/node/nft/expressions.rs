@@ -89,9 +89,8 @@ impl Reading {
                 let name = format!("numgen {order} mod {}", data.number(2).unwrap_or(0));
                 self.load(data.number(1), Loaded::named(name, Kind::Native));
             }
-            "fib" | "rt" | "exthdr" if data.number(1).is_some() => {
-                self.load(data.number(1), Loaded::named(name, Kind::Native))
-            }
+            "fib" => self.load(data.number(1), Loaded::of_fib(data)),
+            "rt" | "exthdr" if data.number(1).is_some() => self.load(data.number(1), Loaded::named(name, Kind::Native)),
             "hash" => self.load(data.number(2), Loaded::named("jhash", Kind::Native)),
             "byteorder" => self.load(data.number(2), Loaded { kind: Kind::Number, ..self.loaded(data.number(1)) }),
             "bitwise" => {

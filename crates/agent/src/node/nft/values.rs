@@ -91,6 +91,18 @@ impl Loaded {
         Loaded::named(format!("ct {direction}{name}"), kind)
     }
 
+    pub fn of_fib(data: Attributes) -> Loaded {
+        let flags = data.number(3).unwrap_or(0);
+        let keys = ["saddr", "daddr", "mark", "iif", "oif"].into_iter().enumerate();
+        let keys = Vec::from_iter(keys.filter(|(bit, _)| flags & (1 << bit) != 0).map(|(_, key)| key));
+        let (result, kind) = match data.number(2) {
+            Some(1) => ("oif", Kind::Native),
+            Some(2) => ("oifname", Kind::Name),
+            _ => ("type", Kind::Native),
+        };
+        Loaded::named(format!("fib {} {result}", keys.join(" . ")), kind)
+    }
+
     pub fn value(&self, bytes: &[u8]) -> String {
         let native = || match cfg!(target_endian = "little") {
             true => big_endian(&Vec::from_iter(bytes.iter().copied().rev())),
@@ -119,6 +131,19 @@ impl Loaded {
                 let prefix = if bits == 8 * whole { String::new() } else { format!("/{bits}") };
                 address(&padded).map(|address| format!("{address}{prefix}")).unwrap_or_default()
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::netlink::number;
+
+    #[test]
+    fn a_route_lookup_says_what_it_asks_and_by_which_keys() {
+        for (result, flags, words) in [(1, 0b1101, "fib saddr . mark . iif oif"), (3, 0b10, "fib daddr type")] {
+            assert_eq!(Loaded::of_fib(Attributes(&[number(2, result), number(3, flags)].concat())).name, words);
         }
     }
 }

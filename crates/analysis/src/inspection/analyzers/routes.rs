@@ -20,7 +20,7 @@ pub(super) fn analyze(scene: &Scene) -> Vec<Suspect> {
 
 /// Such a rule does what `rp_filter` does, and Calico has one on every node.
 fn filters_by_reverse_path(hop: &Hop) -> bool {
-    let asks = |text: &str| text.contains("rpfilter") || text.split(' ').any(|word| word == "fib");
+    let asks = |text: &str| text.contains("rpfilter") || text.contains("fib saddr") && !text.contains(" type ");
     hop.verdict == Verdict::Drop && hop.rule.as_ref().is_some_and(|rule| asks(&rule.text))
 }
 
