@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::join_all;
 use nodeproof_agent::{Request, SMALL_PAYLOAD, Task};
 use nodeproof_analysis::{
@@ -81,11 +81,14 @@ impl Follower<'_> {
         let lacks_exec = matches!(self.inspector.access, Access::Pods) && failures.any(|seen| seen.path == Path::Exec);
         let mut visit = Visit { name: name.clone(), line: None, of_kubelet: None };
         let read = async {
+            let mut of_exec = None;
             if !lacks_exec {
                 let ask = async { visit.line.insert(self.inspector.open(&name).await?).state().await };
                 match ask.await {
                     // Where no probe pod could start, exec has not been tried before.
-                    Err(_) if self.inspector.pods.has_started_on(&name).await => visit.line = None,
+                    Err(error) if self.inspector.pods.has_started_on(&name).await => {
+                        (visit.line, of_exec) = (None, Some(explained(&error)));
+                    }
                     state => return state,
                 }
             }
@@ -96,7 +99,10 @@ impl Follower<'_> {
                 }
             };
             let (state, trace) = tokio::select! {
-                answers = self.inspector.pods.without_exec(&name, watch) => answers?,
+                answers = self.inspector.pods.without_exec(&name, watch) => match of_exec {
+                    Some(why) => answers.with_context(|| format!("{why}; and without exec"))?,
+                    None => answers?,
+                },
                 never = keep_calling => never,
             };
             visit.of_kubelet = Some(trace);
