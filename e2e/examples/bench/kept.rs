@@ -19,6 +19,9 @@ const WORKERS: [usize; 2] = [2, 8];
 const DROP: &str = "add table ip bench; add chain ip bench pods { type filter hook forward priority -10; }; \
                     add rule ip bench pods tcp dport 6443 drop";
 
+/// One probe, with the pods and Services that it needs, and no sampling.
+const ONE_PROBE: &str = "check --only endpoint-removal";
+
 pub struct Kept<'a> {
     pub program: &'a Program,
     pub baseline: &'a Baseline,
@@ -31,40 +34,44 @@ impl Kept<'_> {
         process::output(program.command(&format!("load --cluster {NAME}")).arg(busybox), LIMIT).await?;
         let kubeconfig = State::directory(&Home::locate()?, NAME)?.join("kubeconfig");
 
-        let [mut floor, mut theirs, mut ours, mut dropped] = [const { Vec::new() }; 4];
+        let [mut floor, mut theirs, mut ours, mut dropped, mut one] = [const { Vec::new() }; 5];
         for _ in 0..self.rounds {
             floor.push(self.floor(&kubeconfig, WORKERS[0]).await?);
             self.settle().await?;
             theirs.push(self.baseline.check(&kubeconfig).await?);
             ours.push(self.run("check", Verdict::Pass).await?.1);
+            one.push(self.run(ONE_PROBE, Verdict::Pass).await?.1);
             dropped.push(self.check_a_drop().await?);
         }
         limits.compare(&format!("check, {cni}"), &times(&ours), &times(&theirs), 0.8);
         limits.compare(&format!("A dropped packet, {cni}"), &times(&dropped), &times(&ours), 2.0);
         say_cost(&format!("Floor: a pod on each worker, {cni}"), &floor);
+        say(&format!("Floor: one probe against the script, {cni}"), &against(&times(&one), &times(&theirs)));
         say_cost(&format!("The script, {cni}"), &theirs);
         self.profile(&format!("CPU seconds of check, {cni}")).await?;
 
         // So many nodes may starve a small machine, on which all the rest can still be measured.
-        if let Err(error) = self.grow(limits, &kubeconfig, [&ours, &floor]).await {
+        if let Err(error) = self.grow(limits, &kubeconfig, [&ours, &floor, &one]).await {
             limits.is_missed = true;
             say(&format!("8 workers, {cni}"), &format!("NOT MEASURED: {error:#}"));
         }
         Ok(())
     }
 
-    /// `few` has the costs of `check` and of the floor with two workers.
-    async fn grow(&self, limits: &mut Limits, kubeconfig: &Path, few: [&[Cost]; 2]) -> Result<()> {
-        let (cni, mut ours, mut floor) = (self.baseline.cni(), Vec::new(), Vec::new());
+    /// `few` has the costs of `check`, of a pod on each worker and of one probe, with two workers.
+    async fn grow(&self, limits: &mut Limits, kubeconfig: &Path, few: [&[Cost]; 3]) -> Result<()> {
+        let (cni, [mut ours, mut floor, mut one]) = (self.baseline.cni(), [const { Vec::new() }; 3]);
         self.run(&format!("join --workers {}", WORKERS[1] - WORKERS[0]), Verdict::Pass).await?;
         for _ in 0..self.rounds {
             floor.push(self.floor(kubeconfig, WORKERS[1]).await?);
             ours.push(self.run("check", Verdict::Pass).await?.1);
+            one.push(self.run(ONE_PROBE, Verdict::Pass).await?.1);
         }
         let (few, many) =
-            (few.map(|it| cpu_for_each(it, WORKERS[0])), [ours, floor].map(|it| cpu_for_each(&it, WORKERS[1])));
+            (few.map(|it| cpu_for_each(it, WORKERS[0])), [ours, floor, one].map(|it| cpu_for_each(&it, WORKERS[1])));
         limits.compare(&format!("CPU for each of 8 workers against 2, {cni}"), &many[0], &few[0], 1.1);
         say(&format!("Floor: the same for a pod on each, {cni}"), &against(&many[1], &few[1]));
+        say(&format!("Floor: the same for one probe, {cni}"), &against(&many[2], &few[2]));
         self.profile(&format!("CPU seconds with 8 workers, {cni}")).await
     }
 
