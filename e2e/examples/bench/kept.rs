@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use nodeproof_host::{Home, process, retry};
-use nodeproof_model::{Run, Verdict};
+use nodeproof_model::{Probe, Run, Verdict};
 use nodeproof_provision::cluster::state::State;
 
 use crate::{
@@ -19,8 +19,17 @@ const WORKERS: [usize; 2] = [2, 8];
 const DROP: &str = "add table ip bench; add chain ip bench pods { type filter hook forward priority -10; }; \
                     add rule ip bench pods tcp dport 6443 drop";
 
-/// One probe, with the pods and Services that it needs, and no sampling.
-const ONE_PROBE: &str = "check --only endpoint-removal";
+/// With the pods and Services that it needs, it waits for two of kube-proxy's syncs. It samples nothing.
+pub const ONE_PROBE: Probe = Probe::EndpointRemoval;
+
+fn check_of(probes: impl IntoIterator<Item = Probe>) -> String {
+    format!("check --only {}", Vec::from_iter(probes.into_iter().map(|probe| probe.to_string())).join(","))
+}
+
+/// Two workers then have five pods, as they would if the volume's pod were the server and its probes cost nothing.
+fn check_with_five_pods() -> String {
+    check_of(Probe::ALL.iter().copied().filter(|probe| ![Probe::Storage, Probe::Deletion].contains(probe)))
+}
 
 pub struct Kept<'a> {
     pub program: &'a Program,
@@ -34,19 +43,21 @@ impl Kept<'_> {
         process::output(program.command(&format!("load --cluster {NAME}")).arg(busybox), LIMIT).await?;
         let kubeconfig = State::directory(&Home::locate()?, NAME)?.join("kubeconfig");
 
-        let [mut floor, mut theirs, mut ours, mut dropped, mut one] = [const { Vec::new() }; 5];
+        let [mut floor, mut theirs, mut ours, mut dropped, mut one, mut five] = [const { Vec::new() }; 6];
         for _ in 0..self.rounds {
             floor.push(self.floor(&kubeconfig, WORKERS[0]).await?);
             self.settle().await?;
             theirs.push(self.baseline.check(&kubeconfig).await?);
             ours.push(self.run("check", Verdict::Pass).await?.1);
-            one.push(self.run(ONE_PROBE, Verdict::Pass).await?.1);
+            one.push(self.run(&check_of([ONE_PROBE]), Verdict::Pass).await?.1);
+            five.push(self.run(&check_with_five_pods(), Verdict::Pass).await?.1);
             dropped.push(self.check_a_drop().await?);
         }
         limits.compare(&format!("check, {cni}"), &times(&ours), &times(&theirs), 0.8);
         limits.compare(&format!("A dropped packet, {cni}"), &times(&dropped), &times(&ours), 2.0);
         say_cost(&format!("Floor: a pod on each worker, {cni}"), &floor);
         say(&format!("Floor: one probe against the script, {cni}"), &against(&times(&one), &times(&theirs)));
+        say(&format!("Floor: five pods against the script, {cni}"), &against(&times(&five), &times(&theirs)));
         say_cost(&format!("The script, {cni}"), &theirs);
         self.profile(&format!("CPU seconds of check, {cni}")).await?;
 
@@ -54,6 +65,12 @@ impl Kept<'_> {
         if let Err(error) = self.grow(limits, &kubeconfig, [&ours, &floor, &one]).await {
             limits.is_missed = true;
             say(&format!("8 workers, {cni}"), &format!("NOT MEASURED: {error:#}"));
+            return Ok(());
+        }
+        let measure = format!("CPU seconds with 8 workers, {cni}");
+        if let Err(error) = self.profile(&measure).await {
+            limits.is_missed = true;
+            say(&measure, &format!("NOT MEASURED: {error:#}"));
         }
         Ok(())
     }
@@ -65,14 +82,14 @@ impl Kept<'_> {
         for _ in 0..self.rounds {
             floor.push(self.floor(kubeconfig, WORKERS[1]).await?);
             ours.push(self.run("check", Verdict::Pass).await?.1);
-            one.push(self.run(ONE_PROBE, Verdict::Pass).await?.1);
+            one.push(self.run(&check_of([ONE_PROBE]), Verdict::Pass).await?.1);
         }
         let (few, many) =
             (few.map(|it| cpu_for_each(it, WORKERS[0])), [ours, floor, one].map(|it| cpu_for_each(&it, WORKERS[1])));
         limits.compare(&format!("CPU for each of 8 workers against 2, {cni}"), &many[0], &few[0], 1.1);
         say(&format!("Floor: the same for a pod on each, {cni}"), &against(&many[1], &few[1]));
         say(&format!("Floor: the same for one probe, {cni}"), &against(&many[2], &few[2]));
-        self.profile(&format!("CPU seconds with 8 workers, {cni}")).await
+        Ok(())
     }
 
     async fn floor(&self, kubeconfig: &Path, count: usize) -> Result<Cost> {

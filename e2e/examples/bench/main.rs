@@ -13,7 +13,7 @@ use std::{env, path::Path, process::ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 use baseline::{Baseline, Calico};
 use cpu::Profile;
-use figures::{Limits, say, say_cost, spread, times};
+use figures::{Limits, against, say, say_cost, spread, times};
 use kept::Kept;
 use nodeproof_e2e::Sandbox;
 use nodeproof_host::Home;
@@ -23,6 +23,8 @@ use nodeproof_provision::Engine;
 use program::{Program, end_of};
 
 const PREREQUISITES: &str = "await prerequisites";
+/// A scenario file, in the sandbox.
+const ONE_PROBE: &str = "one-probe.yaml";
 
 /// In seconds. No probe has done anything by then.
 fn until_pods_can_start(run: &Run) -> Result<f64> {
@@ -51,7 +53,8 @@ impl Bench<'_> {
             Kept { program, baseline: &baseline, rounds: self.rounds }.measure(&mut self.limits, &busybox).await;
         program.run(&down).await.and(measured)?;
 
-        let [mut ours, mut joins, mut kind, mut theirs] = [const { Vec::new() }; 4];
+        std::fs::write(program.sandbox.path(ONE_PROBE), format!("probes: [{}]", kept::ONE_PROBE))?;
+        let [mut ours, mut joins, mut kind, mut theirs, mut one] = [const { Vec::new() }; 5];
         let [mut made, mut joined_up] = [const { Vec::new() }; 2];
         for round in 1..=self.rounds {
             let (alone, all) = baseline.run().await?;
@@ -59,6 +62,7 @@ impl Bench<'_> {
             let joined = program.measure(program.command(&join), Verdict::Pass).await;
             let (join, its_cost) = program.run(&down).await.and(joined)?;
             joins.push(its_cost);
+            one.push(program.e2e(calico, ONE_PROBE).await?.1);
             made.push(until_pods_can_start(&run)?);
             joined_up.push(until_pods_can_start(&join)?);
             eprintln!("{cni}, round {round}: baseline {:.1} s, e2e {:.1} s", all.time, cost.time);
@@ -68,6 +72,7 @@ impl Bench<'_> {
         }
         self.limits.compare(&format!("e2e, {cni}"), &times(&ours), &times(&theirs), 0.6);
         self.limits.compare(&format!("A fresh worker, {cni}"), &times(&joins), &times(&kind), 0.5);
+        say(&format!("Floor: e2e with one probe, {cni}"), &against(&times(&one), &times(&theirs)));
         say(&format!("Floor: e2e until a pod can start, {cni}"), &spread(&made));
         say(&format!("Floor: join until a pod can start, {cni}"), &spread(&joined_up));
         if calico.is_none() {
