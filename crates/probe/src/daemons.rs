@@ -148,6 +148,10 @@ impl Daemon {
             || is_old && scheduled(set).is_some_and(|(wanted, placed)| wanted == placed)
     }
 
+    pub fn owns(&self, pod: &Pod) -> bool {
+        pod.owner_references().iter().any(|owner| owner.name == self.name)
+    }
+
     /// Waits until its pod on the node is ready.
     pub async fn ready(
         &self,
@@ -158,7 +162,7 @@ impl Daemon {
         notices: &Notices,
     ) -> Seen {
         let (name, on) = (&self.name, node.name_any());
-        let is_owned = |pod: &Arc<Pod>| pod.owner_references().iter().any(|owner| owner.name == *name);
+        let is_owned = |pod: &Arc<Pod>| self.owns(pod);
         let is_its = |pod: &Arc<Pod>| pod.metadata.deletion_timestamp.is_none() && is_owned(pod);
         let polled = pods.until(limit, "listing the node's pods", || async {
             let there = pods.get(&on).await?;

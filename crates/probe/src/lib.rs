@@ -53,6 +53,7 @@ mod findings;
 mod fitting;
 mod leftovers;
 mod namespace;
+mod new_calico;
 mod nodes;
 mod notices;
 mod one_shot;

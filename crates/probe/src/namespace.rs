@@ -19,7 +19,10 @@ use k8s_openapi::{
 use kube::{Api, Resource, ResourceExt};
 use nodeproof_model::Probe;
 use serde_json::Value;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::{
+    sync::{OnceCell, SetOnce},
+    time::Instant,
+};
 
 use crate::{Options, Seen, cache::Cache, cluster::Cluster, harness, leftovers, pods, poll::read, services};
 
@@ -34,6 +37,8 @@ pub(crate) struct ProbeNamespace {
     pub policies: OnceLock<Seen<()>>,
     /// Set when it is time to create the round's Services.
     pub servers_are_starting: OnceCell<()>,
+    /// When the last wait for a node or its CNI ended. Pods may be older, but no deadline of theirs runs until then.
+    pub nodes_awaited_at: SetOnce<Instant>,
     /// In the user's namespace, the reference to the account with which all else is deleted.
     owner: OnceLock<Value>,
     /// The user id and group id that the namespace has a range for.
@@ -58,6 +63,7 @@ impl ProbeNamespace {
             options,
             policies,
             servers_are_starting: OnceCell::new(),
+            nodes_awaited_at: SetOnce::new(),
             owner,
             ids,
             api_address,

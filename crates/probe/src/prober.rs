@@ -10,7 +10,7 @@ use crate::{
     cluster::Cluster,
     findings::{Findings, Listener, Outage, OutageListener},
     notices::{Notices, WaitListener},
-    prerequisites::{Stage, await_stage},
+    prerequisites::{Stage, await_nodes_briefly, await_stage},
 };
 
 /// One round of probes, not yet begun.
@@ -61,21 +61,26 @@ impl Prober {
 
     /// Awaits the prerequisites. It only reads, so the future may be dropped at any time.
     pub async fn prepare(self) -> Prepared {
-        self.await_stages(&[Stage::Nodes, Stage::Services, Stage::Cluster]).await
+        self.await_stages(false).await
     }
 
-    /// Like [`Prober::prepare`], but awaits only what pods need to start. kube-proxy and DNS are awaited while they do.
+    /// Like [`Prober::prepare`], but awaits only what pods need to start. kube-proxy and DNS are awaited while they do,
+    /// and so is the readiness of a calico-node that has just started.
     pub async fn prepare_briefly(self) -> Prepared {
-        self.await_stages(&[Stage::Nodes, Stage::Cluster]).await
+        self.await_stages(true).await
     }
 
-    async fn await_stages(self, stages: &[Stage]) -> Prepared {
+    async fn await_stages(self, briefly: bool) -> Prepared {
         let findings =
             Findings::new(Cluster::read(self.client, self.options, Notices::new(self.on_wait)).await, self.listener);
-        for stage in stages {
-            await_stage(&findings, *stage).await;
+        if briefly {
+            await_nodes_briefly(&findings).await;
+        } else {
+            await_stage(&findings, Stage::Nodes).await;
+            await_stage(&findings, Stage::Services).await;
         }
-        let services = OnceCell::new_with(stages.contains(&Stage::Services).then_some(()));
+        await_stage(&findings, Stage::Cluster).await;
+        let services = OnceCell::new_with((!briefly).then_some(()));
         Prepared { findings, services, on_outage: self.on_outage, resend: Default::default() }
     }
 }

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use nodeproof_model::Outcome;
 use tokio::{
     sync::{OnceCell, Semaphore},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use crate::{
@@ -43,8 +43,7 @@ impl Round<'_> {
         let all: Seen<HashMap<_, _>> = all.map(|all| all.into_iter().map(|node| (node.name_any(), node)).collect());
         let [starting, beside] = &[(); 2].map(|()| cluster.options.turns());
 
-        let services = self.services.get_or_init(|| await_stage(self.recorder.findings, Stage::Services));
-        let services = services.map(drop).boxed().shared();
+        let services = self.await_prerequisites().boxed().shared();
         self.recorder.namespace.options.waits.iter().for_each(Waits::begin);
 
         let (mut started, mut own_pods, mut alone) = (Vec::new(), Vec::new(), Vec::new());
@@ -72,6 +71,14 @@ impl Round<'_> {
             self.exchange(started, peers, alone.clone()).await
         };
         tokio::join!(network, join_all(own_pods), alone.clone()).0
+    }
+
+    /// Those that were not awaited before the round.
+    async fn await_prerequisites(&self) {
+        let Recorder { findings, namespace, .. } = self.recorder;
+        await_stage(findings, Stage::Nodes).await;
+        let _ = namespace.nodes_awaited_at.set(Instant::now());
+        self.services.get_or_init(|| await_stage(findings, Stage::Services)).await;
     }
 
     async fn set_up_in_turn(&self, on: Member<'_>, node: Seen<Arc<Node>>, turns: &Semaphore) -> Seen<Arc<ProbedNode>> {

@@ -107,8 +107,12 @@ pub(crate) async fn set_up(recorder: Recorder<'_>, on: Member<'_>, node: Seen<Ar
     let names = PodNames::of(namespace, index, role);
     let (evidence, start_time) = ([names.client.clone(), names.server.clone()], Instant::now());
 
+    let blocked = async {
+        namespace.nodes_awaited_at.wait().await;
+        recorder.findings.obstacle(&scheduler::PROBE, name)
+    };
     let started = match &node {
-        Ok(_) => start(recorder, on, &names).await,
+        Ok(_) => tokio::try_join!(biased; blocked, start(recorder, on, &names)).map(|((), started)| started),
         Err(outcome) => Err(outcome.clone()),
     };
     // It was only to be a peer, and many clusters do without one.

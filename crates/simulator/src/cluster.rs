@@ -88,6 +88,13 @@ impl Cluster {
         }
     }
 
+    /// Replaces the status of a DaemonSet's pod on a node.
+    pub fn set_daemon_status(&mut self, set: &str, node: &str, status: Value) {
+        let mut pod = self.at("/pods").get(&format!("{set}-{node}")).cloned().unwrap_or_default();
+        pod["status"] = status;
+        self.add("/pods", pod);
+    }
+
     pub fn leave(&mut self, node: &str) {
         self.at("/nodes").remove(node);
     }

@@ -27,6 +27,20 @@ const LOOK: Duration = Duration::from_secs(5);
 const EARLY_LOOKS: (u32, Duration) = (40, Duration::from_millis(120));
 
 impl ProbeNamespace {
+    /// Gives a wait what is left of `limit`, which counts from `start` or, if that is later, from when the nodes were awaited.
+    pub async fn wait_from<F: Future>(
+        &self,
+        start: Instant,
+        limit: Duration,
+        wait: impl Fn(Duration) -> F,
+    ) -> F::Output {
+        tokio::select! {
+            biased;
+            awaited = self.nodes_awaited_at.wait() => wait(limit.saturating_sub(start.max(*awaited).elapsed())).await,
+            ended = wait(self.options.deadlines.prerequisites.saturating_add(limit)) => ended,
+        }
+    }
+
     /// Ends once a pod's container runs or, in a small cluster, is made. The caller sets the deadline.
     ///
     /// An event tells of that up to a second before the pod's status does.

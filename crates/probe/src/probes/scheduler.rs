@@ -60,6 +60,7 @@ pub(crate) async fn start_until(
 ) -> Seen<(Vec<Observation>, Option<Arc<Pod>>)> {
     let start = Instant::now();
     namespace.create_pod(pod).await?;
+    let start = start.max(*namespace.nodes_awaited_at.wait().await);
 
     let placing = Refusals::new(namespace, node);
     let placed =

@@ -93,16 +93,18 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
     }
 
     let claims = namespace.claims();
-    let bound = claims.until(limit, "reading the claim", || async {
-        namespace.cluster.notices.awaits(node, "a claim to be bound");
-        let gone = || Unmet::Untold { message: "someone else deleted it".to_owned(), lasting: true };
-        let claim = claims.created(name).await?.ok_or_else(gone)?;
-        match claim.status.as_ref().and_then(|status| status.phase.as_deref()) {
-            Some("Bound") => Ok(claim.spec.as_ref().and_then(|spec| spec.volume_name.clone()).unwrap_or_default()),
-            phase => Err(ErrorKind::NotReady.error(format!("the claim is {}", phase.unwrap_or("Pending"))).into()),
-        }
-    });
-    let mut bound = bound.await?;
+    let await_claim = |limit| {
+        claims.until(limit, "reading the claim", || async {
+            namespace.cluster.notices.awaits(node, "a claim to be bound");
+            let gone = || Unmet::Untold { message: "someone else deleted it".to_owned(), lasting: true };
+            let claim = claims.created(name).await?.ok_or_else(gone)?;
+            match claim.status.as_ref().and_then(|status| status.phase.as_deref()) {
+                Some("Bound") => Ok(claim.spec.as_ref().and_then(|spec| spec.volume_name.clone()).unwrap_or_default()),
+                phase => Err(ErrorKind::NotReady.error(format!("the claim is {}", phase.unwrap_or("Pending"))).into()),
+            }
+        })
+    };
+    let mut bound = namespace.wait_from(Instant::now(), limit, await_claim).await?;
     if let Err(error) = &mut bound.end {
         let events = evidence::events_of(&namespace.api(), name).await;
         let last = |reason| events.iter().rfind(|event| event.reason.as_deref() == Some(reason))?.message.as_deref();
@@ -138,7 +140,7 @@ async fn probe(namespace: &ProbeNamespace, index: usize, node: &Node) -> Seen {
         }
     };
     let first = tokio::select! {
-        finished = finish(name, limit.saturating_sub(start.elapsed())) => Some(finished),
+        finished = namespace.wait_from(start, limit, |left| finish(name, left)) => Some(finished),
         never = nudge(namespace, name) => match never {},
         () = is_cut_short => None,
     };
