@@ -160,7 +160,7 @@ impl Job<'_> {
         let work = async {
             let materials = context.interruptible(materials::gather(session, supplied)).await?;
             *has_materials = true;
-            go_through(session, &materials, resolved, request).await
+            Box::pin(go_through(session, &materials, resolved, request)).await
         };
         context.watching_engine(engine, work).await
     }
