@@ -7,7 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodeproof_probe::{CancellationToken, Finding, Options, Outcome, Probe, Prober, Report, RuledOut};
+use nodeproof_probe::{
+    CancellationToken, Finding, Observation, Options, Outcome, Path, Probe, Prober, Report, RuledOut,
+};
 use nodeproof_simulator::{Cluster, Server};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -49,13 +51,17 @@ async fn probe_briefly(server: &Server, prober: Prober, then: impl FnOnce()) -> 
     Ok(tokio::try_join!(round, meanwhile)?.0)
 }
 
-/// The findings on the first worker and their times, if its calico-node turns ready.
+/// The findings on the first worker and their times, if its calico-node turns ready, and with it the provisioner.
 async fn once_it_is_ready(server: &Server, change: impl FnOnce(&mut Options)) -> Fallible<Vec<(Finding, Instant)>> {
     let (sender, found) = mpsc::channel();
     let prober =
         prober(server, change)?.on_finding(move |finding| drop(sender.send((finding.clone(), Instant::now()))));
     let ready = json!({ "conditions": [{ "type": "Ready", "status": "True" }] });
-    probe_briefly(server, prober, || server.cluster().set_daemon_status("calico-node", "n1", ready)).await?;
+    let turn_ready = || {
+        server.cluster().bind_claims();
+        server.cluster().set_daemon_status("calico-node", "n1", ready);
+    };
+    probe_briefly(server, prober, turn_ready).await?;
     Ok(found.try_iter().filter(|(finding, _)| finding.node == "n1").collect())
 }
 
@@ -78,6 +84,17 @@ async fn a_pod_has_its_whole_deadline_once_calico_node_is_ready() -> Fallible {
     let of = |probe| found.iter().find(|(finding, _)| finding.probe == probe).ok_or("it has no finding");
     let ((_, ready_at), (scheduler, given_up_at)) = (of(Probe::CniReady)?, of(Probe::Scheduler)?);
     assert!(scheduler.went_wrong() && *given_up_at >= *ready_at + BRIEF, "{found:?}");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_claim_is_not_given_up_before_calico_node_is_ready() -> Fallible {
+    let server = cluster().await?;
+    server.cluster().leaves_claims_pending = true;
+    let found = once_it_is_ready(&server, |options| options.deadlines.storage = BRIEF).await?;
+    let storage = found.iter().map(|(finding, _)| finding).find(|finding| finding.probe == Probe::Storage);
+    let claim = storage.and_then(|finding| finding.observations.iter().find(|seen| seen.path == Path::Claim));
+    assert!(claim.is_some_and(Observation::worked), "{storage:?}");
     Ok(())
 }
 

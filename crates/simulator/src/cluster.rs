@@ -23,6 +23,8 @@ pub struct Cluster {
     pub has_pages: bool,
     /// By node, the phase in which its pods stay. On any other they run.
     pub phases: HashMap<String, &'static str>,
+    /// Until [`Cluster::bind_claims`].
+    pub leaves_claims_pending: bool,
     pub delays: Delays,
     pub tasks: usize,
     pub sessions: usize,
@@ -106,6 +108,15 @@ impl Cluster {
         self.add("/nodes", node);
     }
 
+    pub fn bind_claims(&mut self) {
+        for (_, claims) in self.objects.iter_mut().filter(|(place, _)| place.ends_with("/persistentvolumeclaims")) {
+            for mut claim in Vec::from_iter(claims.all().cloned()) {
+                claim["status"]["phase"] = "Bound".into();
+                claims.put(claim);
+            }
+        }
+    }
+
     pub fn node(&mut self, name: &str) -> Value {
         self.at("/nodes").get(name).cloned().unwrap_or_default()
     }
@@ -138,7 +149,8 @@ impl Cluster {
                 self.publish(namespace, &name, &object);
             }
             "persistentvolumeclaims" => {
-                (object["status"], self.volumes) = (json!({ "phase": "Bound" }), self.volumes + 1);
+                let phase = if self.leaves_claims_pending { "Pending" } else { "Bound" };
+                (object["status"], self.volumes) = (json!({ "phase": phase }), self.volumes + 1);
                 self.most_volumes = self.most_volumes.max(self.volumes);
             }
             "selfsubjectaccessreviews" => {
