@@ -7,6 +7,7 @@ mod case;
 mod causes;
 mod culprits;
 mod diagnosis;
+mod doubt;
 mod explains;
 mod failure;
 mod following;
@@ -43,11 +44,14 @@ pub fn judge_inspected(round: Round, inspection: &Inspection) -> Judgement {
     let known = &Known::of(round);
     let suspects = Suspects::of(known, inspection);
     let failures = blame::assign(known, &suspects);
-    let mut causes = diagnosis::name(known, &failures, &suspects);
+    let doubts = doubt::doubts(known, &failures, &suspects);
+    let told = Vec::from_iter(failures.iter().filter(|it| !doubts.contains_key(&it.blame)).copied());
+    let mut causes = diagnosis::name(known, &told, &suspects);
     let mut of_finding: HashMap<*const Finding, Vec<&failure::Failure>> = HashMap::new();
     failures.iter().for_each(|failure| of_finding.entry(failure.finding).or_default().push(failure));
-    let rule =
-        |finding: &Finding| status::rule(known, finding, &of_finding.remove(&(finding as _)).unwrap_or_default());
+    let rule = |finding: &Finding| {
+        status::rule(known, finding, &of_finding.remove(&(finding as _)).unwrap_or_default(), &doubts)
+    };
     let rulings: Vec<Ruling> = round.findings.iter().filter(|it| !known.is_peer(&it.node)).map(rule).collect();
     let verdict_of =
         |name: &String| WorkerVerdict { name: name.clone(), verdict: worker(known, name, &rulings, &causes) };

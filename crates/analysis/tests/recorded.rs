@@ -3,10 +3,13 @@
 //! A fixture's first line is the facts about the nodes, and each further line a finding. The cluster
 //! tests write them when `NODEPROOF_RECORD` is set.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use nodeproof_analysis::{Round, judge, listed_codes};
-use nodeproof_model::{ErrorKind, Finding, Name, NodeFacts, Path, Probe, Verdict};
+use nodeproof_model::{ErrorKind, Finding, Name, NodeFacts, Outcome, Path, Probe, Verdict};
 
+#[derive(Clone)]
 struct Recorded {
     nodes: Vec<NodeFacts>,
     findings: Vec<Finding>,
@@ -148,5 +151,37 @@ fn a_kubelet_that_gives_logs_is_unreachable_only_if_the_api_server_says_so() -> 
         }
         assert_eq!(recorded.judged().0, [format!("{code}@c-worker")]);
     }
+    Ok(())
+}
+
+/// A stalled agent, a lost exec or a starved host leaves an error in place of what a probe would have seen.
+#[test]
+fn findings_that_are_errors_never_move_a_fault() -> Result<()> {
+    let (mut random, mut moved) = (fastrand::Rng::with_seed(20), BTreeSet::new());
+    let of_cluster = ["two-faults", "dns-down", "api-endpoint-unroutable"].map(Name);
+    for name in worker_faults().into_iter().chain(of_cluster) {
+        let whole = Recorded::read(name.0)?;
+        let (causes, passed) = whole.judged();
+        for _ in 0..40 {
+            let mut part = whole.clone();
+            for finding in part.findings.iter_mut().filter(|it| it.went_wrong() && random.bool()) {
+                (finding.outcome, finding.observations) = (Outcome::Error { message: "no CPU".into() }, Vec::new());
+            }
+            let judged = part.judged();
+            assert!(judged.1.iter().all(|worker| passed.contains(worker)), "{name}: {judged:?}");
+            // With less to go by, a vaguer name for the same node's fault is right too.
+            let vaguer = |cause: &String| {
+                let nodes = cause.split_once('@').unwrap_or_default().1;
+                [cause.clone(), format!("unknown@{nodes}")].into_iter().chain(
+                    ["cni-agent-stalled", "forwarding-blocked"]
+                        .contains(&name.0)
+                        .then(|| format!("pod-network-blocked@{nodes}")),
+                )
+            };
+            let right = Vec::from_iter(causes.iter().flat_map(vaguer));
+            moved.extend(judged.0.into_iter().filter(|it| !right.contains(it)).map(|it| format!("{name} as {it}")));
+        }
+    }
+    assert_eq!(moved, BTreeSet::new());
     Ok(())
 }

@@ -95,10 +95,15 @@ impl Waits {
         self.given_up.notify_waiters();
     }
 
+    /// Whether such a request has been given up.
+    pub fn is_given_up(&self, seen: &Observation) -> bool {
+        self.board().is_hopeless(seen)
+    }
+
     async fn until_given_up<'a>(&self, requests: impl Iterator<Item = &'a Observation> + Clone) {
         loop {
             let next = self.given_up.notified();
-            if requests.clone().all(|seen| self.board().is_hopeless(seen)) {
+            if requests.clone().all(|seen| self.is_given_up(seen)) {
                 return;
             }
             next.await;

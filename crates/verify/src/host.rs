@@ -8,7 +8,7 @@ use std::{
 use futures::future::BoxFuture;
 use nodeproof_model::{ErrorKind, Finding, Observation, Outcome, Probe};
 
-/// By probe and node: whether the machine was starved as a finding went wrong.
+/// By probe and node: why a finding that went wrong does not count, if it does not.
 type Noted = HashMap<(Probe, String), Option<String>>;
 
 /// The default knows and does nothing.
@@ -26,29 +26,52 @@ impl Host {
         Host { starvation: Some(Arc::new(starvation)), ..Host::default() }
     }
 
-    fn starvation(&self) -> Option<String> {
-        self.starvation.as_ref()?()
+    /// The reason to take a finding for an error, unless no lack of CPU could have caused its failures.
+    fn doubt(&self, finding: &Finding, is_dropped: impl Fn(&Observation) -> bool) -> Option<String> {
+        let is_certain = |seen: &Observation| {
+            seen.failed_with(ErrorKind::Limit) || seen.failed_with(ErrorKind::Image) || is_dropped(seen)
+        };
+        let stands = finding.failures().next().is_some() && finding.failures().all(is_certain);
+        self.starvation.as_ref().filter(|_| !stands)?()
     }
 
     /// As soon as a finding is made. A deadline that passes on a calm machine has been a fair one.
-    pub(crate) fn note(&self, finding: &Finding) {
+    ///
+    /// `is_dropped` tells the requests whose packets a rule was seen to drop.
+    pub(crate) fn note(&self, finding: &Finding, is_dropped: impl Fn(&Observation) -> bool) {
         if finding.went_wrong() {
-            let key = (finding.probe, finding.node.clone());
-            self.noted.lock().unwrap_or_else(PoisonError::into_inner).insert(key, self.starvation());
+            let (key, doubt) = ((finding.probe, finding.node.clone()), self.doubt(finding, is_dropped));
+            self.noted.lock().unwrap_or_else(PoisonError::into_inner).insert(key, doubt);
         }
     }
 
     /// Makes an error of each failure that a lack of CPU could have caused.
     pub(crate) fn excuse(&self, findings: &mut [Finding]) {
         let noted = self.noted.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_certain = |seen: &Observation| seen.failed_with(ErrorKind::Limit) || seen.failed_with(ErrorKind::Image);
         for finding in findings.iter_mut().filter(|finding| finding.went_wrong()) {
-            let starved =
-                noted.get(&(finding.probe, finding.node.clone())).cloned().unwrap_or_else(|| self.starvation());
-            let stands = finding.failures().next().is_some() && finding.failures().all(is_certain);
-            if let Some(message) = starved.filter(|_| !stands) {
+            let doubt = noted.get(&(finding.probe, finding.node.clone())).cloned();
+            if let Some(message) = doubt.unwrap_or_else(|| self.doubt(finding, |_| false)) {
                 (finding.outcome, finding.observations) = (Outcome::Error { message }, Vec::new());
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodeproof_model::Path;
+
+    use super::*;
+
+    #[test]
+    fn on_a_starved_host_a_finding_stands_if_rules_drop_all_that_fails() {
+        let lost = |target: &&str| Observation::new(Path::CrossNode, *target, Err(ErrorKind::ReplyTimeout.error("no")));
+        for (targets, stands) in [(&["dropped"][..], true), (&["dropped", "late"], false)] {
+            let host = Host::shared(|| Some("starved".to_owned()));
+            let mut findings = [Finding::observed(Probe::PodNetwork, "a", targets.iter().map(lost).collect())];
+            host.note(&findings[0], |seen| seen.target == "dropped");
+            host.excuse(&mut findings);
+            assert_eq!(matches!(findings[0].outcome, Outcome::Observed), stands, "{targets:?}");
         }
     }
 }

@@ -105,15 +105,15 @@ impl Gathered<'_> {
 impl Verifier {
     /// Awaits the prerequisites: all of them, or `briefly` just those that pods need to start.
     pub async fn prepare<'a>(&'a self, client: &'a kube::Client, briefly: bool) -> Result<Prepared<'a>> {
-        let (listener, host) = (self.listener.clone(), self.host.clone());
-        let found = move |finding: &Finding| {
-            host.note(finding);
-            listener(Progress::Found(finding));
-        };
-        let (listener, host) = (self.listener.clone(), self.host.clone());
         // On someone else's cluster, a look at a stuck request takes a privileged pod.
         let parts = if matches!(self.access, Access::Pods) { 4 } else { 8 };
         let (mut options, waits) = (self.options.clone(), Waits::new(parts));
+        let (listener, host, drops) = (self.listener.clone(), self.host.clone(), waits.clone());
+        let found = move |finding: &Finding| {
+            host.note(finding, |seen| drops.is_given_up(seen));
+            listener(Progress::Found(finding));
+        };
+        let (listener, host) = (self.listener.clone(), self.host.clone());
         // The packets of a check that expects a denial are dropped on purpose.
         let has_denials = options.probing.checks.iter().any(|check| check.denied);
         options.waits = (!matches!(self.access, Access::None) && !has_denials).then(|| waits.clone());
@@ -126,7 +126,7 @@ impl Verifier {
             .on_outage(move |outage| follow(outage, listener.clone(), host.clone()));
         let prepare = async {
             self.known.iter().for_each(found);
-            self.reported.iter().for_each(|finding| self.host.note(finding));
+            self.reported.iter().for_each(|finding| self.host.note(finding, |_| false));
             Ok(if briefly { prober.prepare_briefly().await } else { prober.prepare().await })
         };
         let round = self.step("await prerequisites", interruptible(&self.cancel, prepare)).await?;

@@ -99,7 +99,7 @@ pub async fn a_soak_passes() -> Result<()> {
 
 pub async fn a_starved_host_is_no_worker_s_failure() -> Result<()> {
     let (healthy, _busy) = (healthy().await?, Busy::for_each_core(35)?);
-    let run = healthy.check("--fault forwarding-blocked --only pod-network", 3).await?;
+    let run = healthy.check("--fault bandwidth-collapse --only throughput", 3).await?;
     let error = run.error.unwrap_or_default();
     assert!(error.contains("this host is starved") && error.contains("--deadline") && run.causes.is_empty(), "{error}");
     Ok(())

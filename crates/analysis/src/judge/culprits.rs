@@ -202,7 +202,7 @@ impl<'a> Culprits<'a> {
 type Target<'a> = (Path, Option<Protocol>, &'a str);
 
 /// What makes requests from different nodes the same one, if its far end is no probe pod's doing.
-fn shared<'a>(finding: &Finding, seen: &'a Observation) -> Option<Target<'a>> {
+pub(super) fn shared<'a>(finding: &Finding, seen: &'a Observation) -> Option<Target<'a>> {
     let target = match (finding.probe, seen.path) {
         // Each node has a name, or a pod, of its own.
         (Probe::Dns, Path::DnsSearchPath | Path::DnsHeadless) | (Probe::Webhook, _) => "",

@@ -3,19 +3,35 @@
 use nodeproof_model::{ErrorKind, Finding, Observation, Path, Probe, Protocol};
 
 use super::{
-    failure::{Failure, is_degraded, was_too_large},
+    failure::{Blame, Failure, is_degraded, was_too_large},
     round::Known,
 };
 
 /// `root` lies on a node that the request has touched, or on the cluster.
 pub(super) fn explains(round: &Known, root: &Failure, finding: &Finding, seen: &Observation) -> bool {
+    accounts_for(round, root.blame, Some(root.seen), finding, seen)
+}
+
+/// The same for a fault of which nothing has been seen.
+pub(super) fn could_explain(round: &Known, root: Blame, finding: &Finding, seen: &Observation) -> bool {
+    accounts_for(round, root, None, finding, seen)
+}
+
+fn accounts_for(
+    round: &Known,
+    root: Blame,
+    shown: Option<&Observation>,
+    finding: &Finding,
+    seen: &Observation,
+) -> bool {
     let by_name = seen.failed_with(ErrorKind::Resolve);
-    let (is_here, is_traffic) = (root.blame.node == Some(&finding.node), seen.was_lost() || is_degraded(seen));
-    match root.blame.layer {
+    let (is_here, is_traffic) = (root.node == Some(&finding.node), seen.was_lost() || is_degraded(seen));
+    match root.layer {
         // A node that loses packets at random loses anyone's.
-        Probe::PodNetwork | Probe::Service if is_degraded(root.seen) => is_traffic || by_name,
+        Probe::PodNetwork | Probe::Service if shown.is_some_and(is_degraded) => is_traffic || by_name,
+        Probe::PodNetwork | Probe::Service if shown.is_none() && (is_traffic || by_name) => true,
         Probe::Throughput => is_degraded(seen),
-        Probe::PodNetwork => is_same_traffic(root.seen, seen),
+        Probe::PodNetwork => shown.is_some_and(|lost| is_same_traffic(lost, seen)),
         Probe::Service if matches!(finding.probe, Probe::Dns | Probe::Api) => {
             // Only a proxy that fails older Services as well can be what fails these.
             is_here && seen.path != Path::DnsEndpoint && !older_services_work(round, finding, seen)
@@ -28,19 +44,19 @@ pub(super) fn explains(round: &Known, root: &Failure, finding: &Finding, seen: &
             Path::IdleConnection | Path::LongConnection | Path::EndpointSlice => true,
             // Each is a call to another node's own address.
             Path::HostPort | Path::PodToHost => {
-                root.seen.path == Path::NodePort && !is_here && root.seen.source_node == seen.source_node
+                !is_here && shown.is_none_or(|it| it.path == Path::NodePort && it.source_node == seen.source_node)
             }
             _ => false,
         },
-        Probe::Dns => (by_name || seen.path == Path::HostToDns) && (is_here || root.blame.node.is_none()),
+        Probe::Dns => (by_name || seen.path == Path::HostToDns) && (is_here || root.node.is_none()),
         Probe::DnsReady => by_name || seen.path == Path::HostToDns || finding.probe == Probe::Dns,
         // Each is traffic from a node to a pod: from its own node, and from another.
         Probe::Readiness | Probe::Webhook => {
-            let is_to_its_pods = root.blame.node.is_none() || root.blame.node == seen.target_node.as_deref();
+            let is_to_its_pods = root.node.is_none() || root.node == seen.target_node.as_deref();
             let is_from_afar = seen.source_node != seen.target_node;
             matches!(seen.path, Path::HostToPod | Path::HostToService)
                 && is_to_its_pods
-                && is_from_afar == (root.blame.layer == Probe::Webhook)
+                && is_from_afar == (root.layer == Probe::Webhook)
         }
         // Where it has failed, what needs it is not tried.
         // local-path-provisioner reads the log of the pod that makes a volume.

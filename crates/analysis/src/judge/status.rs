@@ -1,5 +1,7 @@
 //! The status of one finding.
 
+use std::collections::HashMap;
+
 use nodeproof_model::{Finding, Observation, Outcome, Probe, Ruling, Status};
 
 use super::{
@@ -8,10 +10,19 @@ use super::{
     round::Known,
 };
 
-/// `failures` are the finding's own.
-pub(crate) fn rule(round: &Known, finding: &Finding, failures: &[&Failure]) -> Ruling {
+/// `failures` are the finding's own. `doubts` has the faults that cannot be told, each with the reason.
+pub(crate) fn rule(round: &Known, finding: &Finding, failures: &[&Failure], doubts: &HashMap<Blame, String>) -> Ruling {
     let (status, reason, blocked_by) = match &finding.outcome {
-        Outcome::Observed if !finding.observations.is_empty() => observed(round, finding, failures),
+        Outcome::Observed if !finding.observations.is_empty() => {
+            let told = Vec::from_iter(failures.iter().copied().filter(|it| !doubts.contains_key(&it.blame)));
+            let ruled = observed(round, finding, &told);
+            match failures.iter().find_map(|it| Some((it.seen, doubts.get(&it.blame)?))) {
+                Some((seen, why)) if ruled.0 != Status::Fail => {
+                    (Status::Error, Some(format!("{seen}; the cause cannot be told, because {why}")), None)
+                }
+                _ => ruled,
+            }
+        }
         Outcome::Skipped { reason } => (Status::Skipped, Some(reason.clone()), None),
         Outcome::Blocked { by } => (Status::Blocked, Some(format!("not tried, because {by} failed")), Some(*by)),
         Outcome::Error { message } => (Status::Error, Some(message.clone()), None),

@@ -282,6 +282,24 @@ fn what_was_not_seen_is_never_a_pass() {
 }
 
 #[test]
+fn a_fault_is_told_only_by_failures_that_no_error_bears_on() {
+    let with_errors = |mut cluster: Cluster, nodes: &[&str]| {
+        let is_lost = |it: &&mut Finding| it.probe == Probe::PodNetwork && nodes.contains(&it.node.as_str());
+        for finding in cluster.findings.iter_mut().filter(is_lost) {
+            *finding = Finding::new(finding.probe, &finding.node, Outcome::Error { message: "no CPU".into() });
+        }
+        cluster.judged()
+    };
+    let three = || healthy(&["a", "b", "c"]);
+    let judged = with_errors(three().isolating("a").isolating("b"), &["a", "b"]);
+    assert!(judged.starts_with("error a=error b=error c=error ") && !judged.contains('@'), "{judged}");
+    let judged = with_errors(three().isolating("a"), &["b"]);
+    assert!(judged.starts_with("fail a=fail b=error ") && judged.ends_with("(pod-network)@a"), "{judged}");
+    let judged = with_errors(three().blocking_api("a", Some(true)), &["b"]);
+    assert_eq!(judged, "fail a=fail b=error c=pass a/api=fail b/pod-network=error api-blocked-for-pods(api)@a");
+}
+
+#[test]
 fn among_a_thousand_nodes_in_a_ring_only_the_broken_ones_are_blamed() {
     let workers: Vec<String> = (0..1000).map(|number| format!("w{number}")).collect();
     let finding = |place: usize| {
