@@ -96,10 +96,16 @@ impl Findings {
         *places = all.iter().enumerate().map(|(place, it)| ((it.probe, it.node.clone()), place)).collect();
     }
 
-    pub fn not_working(&self, probe: Probe, node: &str) -> Vec<Observation> {
+    /// Or the error that has kept the probe from telling.
+    pub fn not_working(&self, probe: Probe, node: &str) -> Seen {
         let (all, places) = &*self.found();
-        let seen = places.get(&(probe, node.to_owned())).into_iter().flat_map(|place| &all[*place].observations);
-        seen.filter(|seen| !seen.worked()).cloned().collect()
+        let Some(finding) = places.get(&(probe, node.to_owned())).map(|place| &all[*place]) else {
+            return Ok(Vec::new());
+        };
+        match &finding.outcome {
+            error @ Outcome::Error { .. } => Err(error.clone()),
+            _ => Ok(finding.observations.iter().filter(|seen| !seen.worked()).cloned().collect()),
+        }
     }
 
     /// Says why a probe cannot be tried on a node, going by what has been found so far.

@@ -11,7 +11,7 @@ use crate::{Seen, cluster::Work, namespace::ProbeNamespace, probed_node::ProbedN
 pub(crate) struct Peers<'a> {
     pub namespace: &'a ProbeNamespace,
     /// What `pod-network` has found not to work on a node.
-    pub broken_links: &'a (dyn Fn(&str) -> Vec<Observation> + Sync),
+    pub broken_links: &'a (dyn Fn(&str) -> Seen + Sync),
     pub nodes: &'a [Arc<ProbedNode>],
     pub ring: Ring,
 }
@@ -64,7 +64,7 @@ impl<'a> Peers<'a> {
     /// If there is none, up to two other partners stand in, so that broken neighbours leave a node provable.
     pub fn working(&self, place: usize, mut partners: Vec<usize>) -> Seen<Vec<usize>> {
         let name = &self.nodes[place].name;
-        let failed = (self.broken_links)(name);
+        let failed = (self.broken_links)(name)?;
         // A waiver for UDP leaves a link that carries connections.
         let failed = failed.iter().filter(|seen| seen.is_failure() || seen.protocol == Some(Protocol::Tcp));
         let failed: Vec<_> = failed.collect();

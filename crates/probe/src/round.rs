@@ -97,7 +97,7 @@ impl Round<'_> {
     async fn alone(&self, up: impl Future<Output = Seen<Arc<ProbedNode>>>, services: impl Future) {
         let (Ok(node), _) = tokio::join!(up, services) else { return };
         let (namespace, ring) = (self.recorder.namespace, Ring::of([node.role].into_iter()));
-        let peers = Peers { namespace, broken_links: &|_| Vec::new(), nodes: std::slice::from_ref(&node), ring };
+        let peers = Peers { namespace, broken_links: &|_| Ok(Vec::new()), nodes: std::slice::from_ref(&node), ring };
         let first = async {
             let _at_the_latest = node.under_way.drop_guard_ref();
             self.in_phase(&self.due(Phase::First, &[]), &peers, &[], false).await;

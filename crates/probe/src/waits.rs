@@ -153,9 +153,10 @@ impl Waits {
                     TaskResult { attempts: earlier.attempts + later.attempts, elapsed_ms, stalled_ms, ..later };
             }
         }
-        // A stall counts against the whole wait, as it does in one request.
-        for result in all.iter_mut().filter(|it| it.sample.is_none()) {
-            result.stalled_ms = result.stalled_ms.filter(|stall| result.end.is_err() && 3 * stall > result.elapsed_ms);
+        // A stall counts against the whole wait, as it does in one request. More CPU would not have helped a hopeless one.
+        for (result, request) in all.iter_mut().zip(requests).filter(|(it, _)| it.sample.is_none()) {
+            let could_have_worked = result.end.is_err() && !self.is_given_up(request);
+            result.stalled_ms = result.stalled_ms.filter(|stall| could_have_worked && 3 * stall > result.elapsed_ms);
         }
         Ok(all)
     }
@@ -208,6 +209,17 @@ mod tests {
         };
         assert_eq!(tokio::join!(results(&waits), give_up).0, [(true, 0), (false, 6), (false, 5)]);
         assert_eq!(start.elapsed(), Duration::from_millis(7_200));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stall_does_not_void_a_request_that_was_given_up() {
+        let requests = ["dropped", "late"].map(|it| Observation::new(Path::CrossNode, it, Ok(String::new())));
+        let stalled = TaskResult { stalled_ms: Some(2000), ..TaskResult::of(Err(ErrorKind::ConnectTimeout.error(""))) };
+        let waits = Waits::new(4);
+        waits.give_up(|seen| seen.target == "dropped");
+        let ask = |places: Vec<usize>, _| std::future::ready(Ok(vec![stalled.clone(); places.len()]));
+        let all = waits.patiently(Duration::from_secs(15), &requests, ask).await.unwrap();
+        assert_eq!(Vec::from_iter(all.iter().map(|it| it.stalled_ms.is_some())), [false, true]);
     }
 
     #[tokio::test(start_paused = true)]
