@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use nodeproof_model::{Condition, Evidence, Finding, NodeFacts, Observation, Outcome, Probe};
+use nodeproof_model::{Condition, Evidence, Finding, NodeFacts, Outcome, Probe};
 use tokio::sync::Semaphore;
 
 use crate::{
