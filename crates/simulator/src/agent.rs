@@ -1,13 +1,19 @@
 //! What a probe pod's agent says.
 
 use axum::extract::ws::{Message, WebSocket};
-use nodeproof_agent::{HTTP_PORT, Numbered, PodInfo, Reply, TaskResult, greeting};
+use nodeproof_agent::{HTTP_PORT, Numbered, PodInfo, Reply, Task, TaskResult, greeting};
 use serde_json::{Value, json};
 
-pub fn reply(identity: &str, tasks: usize) -> Reply {
-    let result = TaskResult::of(Ok("fine".to_owned()));
-    Reply { pod: PodInfo { identity: identity.to_owned(), ..PodInfo::default() }, results: vec![result; tasks] }
+fn fine() -> TaskResult {
+    TaskResult::of(Ok("fine".to_owned()))
 }
+
+pub fn reply(identity: &str, tasks: usize) -> Reply {
+    Reply { pod: PodInfo { identity: identity.to_owned(), ..PodInfo::default() }, results: vec![fine(); tasks] }
+}
+
+/// How a session answers a task in place of saying that it has worked.
+pub type Mishap = fn(&Task) -> Option<TaskResult>;
 
 pub(crate) enum Session {
     Began,
@@ -17,7 +23,7 @@ pub(crate) enum Session {
 }
 
 /// The first byte of a message names its stream.
-pub(crate) async fn session(mut socket: WebSocket, identity: String, tell: impl Fn(Session)) {
+pub(crate) async fn session(mut socket: WebSocket, identity: String, mishap: Option<Mishap>, tell: impl Fn(Session)) {
     tell(Session::Began);
     let (printed, mut input) = (|line: Value| Message::binary(format!("\x01{line}\n")), Vec::<u8>::new());
     let _ = socket.send(printed(json!(reply(&identity, 0).pod))).await;
@@ -28,7 +34,8 @@ pub(crate) async fn session(mut socket: WebSocket, identity: String, tell: impl 
             let Numbered::<nodeproof_agent::Request> { id, body } =
                 serde_json::from_slice(&line).expect("it is a request");
             tell(Session::Asked(body.tasks.len()));
-            let _ = socket.send(printed(json!(Numbered { id, body: reply("", body.tasks.len()).results }))).await;
+            let results = body.tasks.iter().map(|task| mishap.and_then(|it| it(task)).unwrap_or_else(fine));
+            let _ = socket.send(printed(json!(Numbered { id, body: Vec::from_iter(results) }))).await;
         }
     }
     tell(Session::Ended);

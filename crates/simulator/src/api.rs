@@ -84,10 +84,12 @@ pub(crate) async fn answer(State(cluster): State<Shared>, request: Request) -> R
         }
         (_, [pod, way @ ("exec" | "portforward")]) => {
             let socket = upgrade.expect("it takes a WebSocket").protocols(["v4.channel.k8s.io"]);
-            let identity = format!("{namespace}/{pod}");
+            let (identity, mishap) = (format!("{namespace}/{pod}"), cluster.mishap);
             match *way {
                 "exec" => socket.on_upgrade(move |socket| {
-                    session(socket, identity, move |event| count(&mut shared.lock().expect("nothing panics"), event))
+                    session(socket, identity, mishap, move |event| {
+                        count(&mut shared.lock().expect("nothing panics"), event)
+                    })
                 }),
                 _ => socket.on_upgrade(move |socket| forward(socket, identity)),
             }

@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{agent::reply, objects::Objects};
+use crate::{
+    agent::{Mishap, reply},
+    objects::Objects,
+};
 
 #[derive(Default)]
 pub struct Cluster {
@@ -26,6 +29,7 @@ pub struct Cluster {
     /// Until [`Cluster::bind_claims`].
     pub leaves_claims_pending: bool,
     pub delays: Delays,
+    pub mishap: Option<Mishap>,
     pub tasks: usize,
     pub sessions: usize,
     pub most_sessions: usize,

@@ -10,7 +10,7 @@ mod objects;
 
 use std::sync::MutexGuard;
 
-pub use agent::reply;
+pub use agent::{Mishap, reply};
 pub use cluster::{Cluster, Delays};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
