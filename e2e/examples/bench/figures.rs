@@ -62,6 +62,12 @@ impl Limits {
         self.report(measure, &against(ours, theirs), median(ours) / median(theirs), limit);
     }
 
+    /// What could not be measured is not within its limit.
+    pub fn miss(&mut self, measure: &str, error: &anyhow::Error) {
+        self.is_missed = true;
+        say(measure, &format!("NOT MEASURED: {error:#}"));
+    }
+
     pub fn report(&mut self, measure: &str, text: &str, figure: f64, limit: f64) {
         self.is_missed |= figure > limit;
         say(measure, &format!("{text}; limit {limit}{}", if figure > limit { "  MISSED" } else { "" }));

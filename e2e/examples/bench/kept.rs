@@ -63,14 +63,12 @@ impl Kept<'_> {
 
         // So many nodes may starve a small machine, on which all the rest can still be measured.
         if let Err(error) = self.grow(limits, &kubeconfig, [&ours, &floor, &one]).await {
-            limits.is_missed = true;
-            say(&format!("8 workers, {cni}"), &format!("NOT MEASURED: {error:#}"));
+            limits.miss(&format!("8 workers, {cni}"), &error);
             return Ok(());
         }
         let measure = format!("CPU seconds with 8 workers, {cni}");
         if let Err(error) = self.profile(&measure).await {
-            limits.is_missed = true;
-            say(&measure, &format!("NOT MEASURED: {error:#}"));
+            limits.miss(&measure, &error);
         }
         Ok(())
     }
@@ -79,11 +77,16 @@ impl Kept<'_> {
     async fn grow(&self, limits: &mut Limits, kubeconfig: &Path, few: [&[Cost]; 3]) -> Result<()> {
         let (cni, [mut ours, mut floor, mut one]) = (self.baseline.cni(), [const { Vec::new() }; 3]);
         self.run(&format!("join --workers {}", WORKERS[1] - WORKERS[0]), Verdict::Pass).await?;
-        for _ in 0..self.rounds {
+        for round in 1..=self.rounds {
             floor.push(self.floor(kubeconfig, WORKERS[1]).await?);
-            ours.push(self.run("check", Verdict::Pass).await?.1);
-            one.push(self.run(&check_of([ONE_PROBE]), Verdict::Pass).await?.1);
+            for (costs, command) in [(&mut ours, "check".to_owned()), (&mut one, check_of([ONE_PROBE]))] {
+                match self.run(&command, Verdict::Pass).await {
+                    Ok((_, cost)) => costs.push(cost),
+                    Err(error) => limits.miss(&format!("{command} of 8 workers, {cni}, round {round}"), &error),
+                }
+            }
         }
+        ensure!(!ours.is_empty() && !one.is_empty(), "no round passed");
         let (few, many) =
             (few.map(|it| cpu_for_each(it, WORKERS[0])), [ours, floor, one].map(|it| cpu_for_each(&it, WORKERS[1])));
         limits.compare(&format!("CPU for each of 8 workers against 2, {cni}"), &many[0], &few[0], 1.1);

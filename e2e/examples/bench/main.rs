@@ -1,6 +1,6 @@
 //! `cargo xtask bench BASELINE`: nodeproof beside plain kind and a script, taking turns on one engine.
 //!
-//! `docs/performance.md` has the method. Its arguments are the binary and the script, and then perhaps `--rounds N`.
+//! `docs/performance.md` has the method. Its arguments are the binary and the script, and then those of [`USAGE`].
 
 mod baseline;
 mod cpu;
@@ -17,11 +17,13 @@ use figures::{Limits, against, say, say_cost, spread, times};
 use kept::Kept;
 use nodeproof_e2e::Sandbox;
 use nodeproof_host::Home;
-use nodeproof_model::{Run, Step, Verdict};
+use nodeproof_model::{Cni, Probe, Run, Step, Verdict};
 use nodeproof_offline::PrivateEngine;
 use nodeproof_provision::Engine;
 use program::{Program, end_of};
 
+const USAGE: &str = "usage: cargo xtask bench BASELINE [--rounds N] [--cni routed|calico]";
+const CALICO_FILES: &str = "NODEPROOF_CALICO_MANIFEST and NODEPROOF_IMAGE_ARCHIVE";
 const PREREQUISITES: &str = "await prerequisites";
 /// A scenario file, in the sandbox.
 const ONE_PROBE: &str = "one-probe.yaml";
@@ -35,6 +37,8 @@ struct Bench<'a> {
     program: &'a Program,
     script: &'a Path,
     rounds: usize,
+    /// The one network to measure on.
+    only: Option<Cni>,
     engine: Engine,
     limits: Limits,
 }
@@ -55,7 +59,7 @@ impl Bench<'_> {
 
         std::fs::write(program.sandbox.path(ONE_PROBE), format!("probes: [{}]", kept::ONE_PROBE))?;
         let [mut ours, mut joins, mut kind, mut theirs, mut one] = [const { Vec::new() }; 5];
-        let [mut made, mut joined_up] = [const { Vec::new() }; 2];
+        let [mut made, mut joined_up, mut networked, mut started] = [const { Vec::new() }; 4];
         for round in 1..=self.rounds {
             let (alone, all) = baseline.run().await?;
             let (run, cost) = program.e2e(calico, &keep).await?;
@@ -65,6 +69,8 @@ impl Bench<'_> {
             one.push(program.e2e(calico, ONE_PROBE).await?.1);
             made.push(until_pods_can_start(&run)?);
             joined_up.push(until_pods_can_start(&join)?);
+            networked.push(program.until_found(&join, Probe::CniReady)?);
+            started.push(program.until_found(&join, Probe::Scheduler)?);
             eprintln!("{cni}, round {round}: baseline {:.1} s, e2e {:.1} s", all.time, cost.time);
             kind.push(alone);
             theirs.push(all);
@@ -75,6 +81,8 @@ impl Bench<'_> {
         say(&format!("Floor: e2e with one probe, {cni}"), &against(&times(&one), &times(&theirs)));
         say(&format!("Floor: e2e until a pod can start, {cni}"), &spread(&made));
         say(&format!("Floor: join until a pod can start, {cni}"), &spread(&joined_up));
+        say(&format!("Floor: join until its CNI is ready, {cni}"), &against(&networked, &times(&kind)));
+        say(&format!("Floor: join until probe pods run, {cni}"), &against(&started, &times(&kind)));
         if calico.is_none() {
             say_cost("Floor: kubeadm init", &baseline.kubeadm_init(self.rounds).await?);
         }
@@ -95,11 +103,15 @@ impl Bench<'_> {
     async fn all(&mut self) -> Result<()> {
         let Program { sandbox, peak_bytes, .. } = self.program;
         baseline::write_busybox(&sandbox.path("busybox.tar")).await?;
-        self.on(None).await?;
+        if self.only != Some(Cni::Calico) {
+            self.on(None).await?;
+        }
         let file = |name| env::var_os(name).map(std::path::absolute).transpose();
         match (file("NODEPROOF_CALICO_MANIFEST")?, file("NODEPROOF_IMAGE_ARCHIVE")?) {
+            _ if self.only == Some(Cni::Routed) => {}
             (Some(manifest), Some(images)) => self.on(Some(&Calico { manifest, images })).await?,
-            _ => println!("SKIPPED: Calico; set NODEPROOF_CALICO_MANIFEST and NODEPROOF_IMAGE_ARCHIVE"),
+            _ if self.only.is_some() => bail!("--cni calico needs {CALICO_FILES}"),
+            _ => println!("SKIPPED: Calico; set {CALICO_FILES}"),
         }
         say("Binary", &format!("{:.1} MB", self.program.path.metadata()?.len() as f64 / 1e6));
         self.program.run("agent-image --out agent.tar").await?;
@@ -117,11 +129,16 @@ impl Bench<'_> {
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let (program, script, rounds) = match arguments.as_slice() {
-        [program, script] => (program, script, 5),
-        [program, script, flag, rounds] if flag == "--rounds" => (program, script, rounds.parse::<usize>()?.max(1)),
-        _ => bail!("usage: cargo xtask bench BASELINE [--rounds N]"),
-    };
+    let [program, script, flags @ ..] = arguments.as_slice() else { bail!(USAGE) };
+    let (mut rounds, mut only) = (5, None);
+    for flag in flags.chunks(2) {
+        match Vec::from_iter(flag.iter().map(String::as_str))[..] {
+            ["--rounds", count] => rounds = count.parse::<usize>().context(USAGE)?.max(1),
+            ["--cni", "routed"] => only = Some(Cni::Routed),
+            ["--cni", "calico"] => only = Some(Cni::Calico),
+            _ => bail!(USAGE),
+        }
+    }
     // It is up throughout, as a user's own would be.
     let (engine, private) = match Engine::host(None).await {
         Ok(engine) => (engine, None),
@@ -136,7 +153,7 @@ async fn main() -> Result<ExitCode> {
         peak_bytes: Default::default(),
     };
     let script = &Path::new(script).canonicalize().with_context(|| format!("the baseline {script}"))?;
-    let mut bench = Bench { program: &program, script, rounds, engine, limits: Limits::default() };
+    let mut bench = Bench { program: &program, script, rounds, only, engine, limits: Limits::default() };
     let outcome = bench.all().await.map(|()| ExitCode::from(u8::from(bench.limits.is_missed)));
     drop(bench);
     let outcome = match outcome {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use nodeproof_e2e::Sandbox;
 use nodeproof_host::process;
-use nodeproof_model::{Cni, Run, Step, Verdict};
+use nodeproof_model::{Cni, Event, EventKind, Probe, Run, Step, Verdict};
 use tokio::process::Command;
 
 use crate::{baseline::Calico, figures::Cost};
@@ -71,6 +71,15 @@ impl Program {
             run.error.as_deref().unwrap_or(&said)
         );
         Ok((run, cost))
+    }
+
+    /// The seconds from the start of a run until every node has this probe's result.
+    pub fn until_found(&self, run: &Run, probe: Probe) -> Result<f64> {
+        let text = fs::read_to_string(self.sandbox.store().join(&run.id).join("events.jsonl"))?;
+        let events = text.lines().map(serde_json::from_str).collect::<Result<Vec<Event>, _>>()?;
+        let is_its = |it: &&Event| matches!(&it.kind, EventKind::Found { finding, .. } if finding.probe == probe);
+        let last = events.iter().rfind(is_its).with_context(|| format!("{} has no result of {probe}", run.id))?;
+        Ok(last.at.duration_since(run.started_at).as_secs_f64())
     }
 
     /// Its time is that to the last worker's release.
