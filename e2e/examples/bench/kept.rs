@@ -22,6 +22,9 @@ const DROP: &str = "add table ip bench; add chain ip bench pods { type filter ho
 /// With the pods and Services that it needs, it waits for two of kube-proxy's syncs. It samples nothing.
 pub const ONE_PROBE: Probe = Probe::EndpointRemoval;
 
+/// Those that change something and wait for the cluster to follow. None samples.
+const WAITING_PROBES: [Probe; 4] = [ONE_PROBE, Probe::Policy, Probe::Storage, Probe::Deletion];
+
 fn check_of(probes: impl IntoIterator<Item = Probe>) -> String {
     format!("check --only {}", Vec::from_iter(probes.into_iter().map(|probe| probe.to_string())).join(","))
 }
@@ -43,13 +46,14 @@ impl Kept<'_> {
         process::output(program.command(&format!("load --cluster {NAME}")).arg(busybox), LIMIT).await?;
         let kubeconfig = State::directory(&Home::locate()?, NAME)?.join("kubeconfig");
 
-        let [mut floor, mut theirs, mut ours, mut dropped, mut one, mut five] = [const { Vec::new() }; 6];
+        let [mut floor, mut theirs, mut ours, mut dropped, mut one, mut four, mut five] = [const { Vec::new() }; 7];
         for _ in 0..self.rounds {
             floor.push(self.floor(&kubeconfig, WORKERS[0]).await?);
             self.settle().await?;
             theirs.push(self.baseline.check(&kubeconfig).await?);
             ours.push(self.run("check", Verdict::Pass).await?.1);
             one.push(self.run(&check_of([ONE_PROBE]), Verdict::Pass).await?.1);
+            four.push(self.run(&check_of(WAITING_PROBES), Verdict::Pass).await?.1);
             five.push(self.run(&check_with_five_pods(), Verdict::Pass).await?.1);
             dropped.push(self.check_a_drop().await?);
         }
@@ -57,6 +61,7 @@ impl Kept<'_> {
         limits.compare(&format!("A dropped packet, {cni}"), &times(&dropped), &times(&ours), 2.0);
         say_cost(&format!("Floor: a pod on each worker, {cni}"), &floor);
         say(&format!("Floor: one probe against the script, {cni}"), &against(&times(&one), &times(&theirs)));
+        say(&format!("Floor: four probes against the script, {cni}"), &against(&times(&four), &times(&theirs)));
         say(&format!("Floor: five pods against the script, {cni}"), &against(&times(&five), &times(&theirs)));
         say_cost(&format!("The script, {cni}"), &theirs);
         self.profile(&format!("CPU seconds of check, {cni}")).await?;
